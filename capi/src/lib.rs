@@ -1,0 +1,1 @@
+//! libsymheap.so, the C interface of symheap.

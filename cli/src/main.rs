@@ -1,0 +1,3 @@
+//! The symheap command.
+
+fn main() {}

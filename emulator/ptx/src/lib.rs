@@ -1,0 +1,1 @@
+//! Runs the PTX that nvcc writes on the CPU, strictly.

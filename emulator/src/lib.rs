@@ -1,0 +1,1 @@
+//! Stands in for libcuda and the CUDA runtime, so that GPU programs run with no GPU.

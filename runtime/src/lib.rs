@@ -1,0 +1,1 @@
+//! GPU-initiated one-sided communication over a symmetric heap.

@@ -1,0 +1,3 @@
+//! Sets up, builds, tests and packs symheap.
+
+fn main() {}
