@@ -1,1 +1,15 @@
 //! Runs the PTX that nvcc writes on the CPU, strictly.
+//!
+//! [`Module::parse`] reads and links PTX files. The caller allocates the module's
+//! [`Variable`]s, and [`Module::bind`] turns their addresses into a [`Program`].
+//! [`Program::launch`] runs a kernel on the calling thread against the caller's [`Machine`].
+
+mod fault;
+mod launch;
+mod machine;
+mod module;
+
+pub use fault::{Fault, FaultKind, ParseError, Site};
+pub use launch::{Launch, MemoryModel};
+pub use machine::{Machine, Mapping, MemoryKind};
+pub use module::{Kernel, Module, Parameter, Program, Variable, VariableKind};
