@@ -5,11 +5,13 @@
 //! here knows of CUDA or of launchers: memory is an address or a dma-buf, and
 //! start-up talks through an [`Exchange`].
 
+pub mod cpu;
 mod error;
 mod exchange;
 mod link;
 mod region;
 mod request;
+pub mod shm;
 
 pub use error::Error;
 pub use exchange::{Exchange, FailureSink};

@@ -1,0 +1,114 @@
+//! Loads, stores and atomics by this CPU, on memory that others use at the same time.
+//!
+//! Every write here is a release and every read an acquire, so whoever sees a write also sees
+//! the writes that came before it. On x86 that costs nothing.
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
+
+use crate::{Atomic, AtomicOp, Width};
+
+/// Applies `atomic` to the word at `address` and returns the old value, zero-extended.
+///
+/// # Safety
+/// `address` must be writable for the atomic's width, and aligned to it.
+#[inline]
+pub unsafe fn atomic(address: u64, atomic: Atomic) -> u64 {
+    // Sequentially consistent, so that locks built from these exclude each other.
+    macro_rules! apply {
+        ($cell:ty, $word:ty) => {{
+            // SAFETY: the caller vouches for the word.
+            let word = unsafe { <$cell>::from_ptr(address as *mut $word) };
+            let operand = atomic.operand as $word;
+            match atomic.op {
+                AtomicOp::Fetch => word.load(SeqCst),
+                AtomicOp::Swap => word.swap(operand, SeqCst),
+                AtomicOp::CompareSwap => word
+                    .compare_exchange(atomic.compare as $word, operand, SeqCst, SeqCst)
+                    .unwrap_or_else(|found| found),
+                AtomicOp::Add => word.fetch_add(operand, SeqCst),
+                AtomicOp::And => word.fetch_and(operand, SeqCst),
+                AtomicOp::Or => word.fetch_or(operand, SeqCst),
+                AtomicOp::Xor => word.fetch_xor(operand, SeqCst),
+            }
+        }};
+    }
+    match atomic.width {
+        Width::Bits32 => apply!(AtomicU32, u32).into(),
+        Width::Bits64 => apply!(AtomicU64, u64),
+    }
+}
+
+/// Writes the low `len` bytes of `value`, at most 8. An aligned word is never seen torn.
+///
+/// # Safety
+/// `address` must be writable for `len` bytes.
+#[inline]
+pub unsafe fn store(address: u64, value: u64, len: u8) {
+    const { assert!(cfg!(target_endian = "little")) };
+    // SAFETY: the caller vouches for the range, and each arm checks its alignment.
+    unsafe {
+        match len {
+            8 if address.is_multiple_of(8) => {
+                AtomicU64::from_ptr(address as _).store(value, Release)
+            }
+            4 if address.is_multiple_of(4) => {
+                AtomicU32::from_ptr(address as _).store(value as u32, Release)
+            }
+            2 if address.is_multiple_of(2) => {
+                AtomicU16::from_ptr(address as _).store(value as u16, Release)
+            }
+            1 => AtomicU8::from_ptr(address as _).store(value as u8, Release),
+            _ => copy_bytes(address, &raw const value as u64, usize::from(len.min(8))),
+        }
+    }
+}
+
+/// Copies `len` bytes; the ranges may overlap. A word of 1, 2, 4 or 8 bytes is moved whole on
+/// each side where it is aligned.
+///
+/// # Safety
+/// `from` must be readable and `to` writable for `len` bytes.
+#[inline]
+pub unsafe fn copy(to: u64, from: u64, len: usize) {
+    macro_rules! move_word {
+        ($cell:ty, $word:ty) => {{
+            const SIZE: u64 = size_of::<$word>() as u64;
+            let value = if from.is_multiple_of(SIZE) {
+                // Volatile, not atomic: the source may be read-only memory.
+                ptr::read_volatile(from as *const $word)
+            } else {
+                ptr::read_unaligned(from as *const $word)
+            };
+            fence(Acquire);
+            if to.is_multiple_of(SIZE) {
+                <$cell>::from_ptr(to as _).store(value, Release);
+            } else {
+                fence(Release);
+                ptr::write_unaligned(to as *mut $word, value);
+            }
+        }};
+    }
+    // SAFETY: the caller vouches for both ranges, and aligned accesses are checked to be so.
+    unsafe {
+        match len {
+            8 => move_word!(AtomicU64, u64),
+            4 => move_word!(AtomicU32, u32),
+            2 => move_word!(AtomicU16, u16),
+            1 => move_word!(AtomicU8, u8),
+            _ => copy_bytes(to, from, len),
+        }
+    }
+}
+
+#[inline]
+unsafe fn copy_bytes(to: u64, from: u64, len: usize) {
+    if len == 0 {
+        return;
+    }
+    fence(Release);
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { ptr::copy(from as *const u8, to as *mut u8, len) };
+    fence(Acquire);
+}

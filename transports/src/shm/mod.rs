@@ -1,0 +1,7 @@
+//! Peers whose memory is mapped into this process.
+
+mod link;
+mod segment;
+
+pub use link::{Mapped, ShmLink};
+pub use segment::Segment;

@@ -1,0 +1,149 @@
+//! Memory that the processes of one host can share.
+
+use std::ffi::c_void;
+use std::num::NonZeroUsize;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::fstat;
+use nix::unistd::{SysconfVar, ftruncate, sysconf};
+
+use crate::Error;
+
+/// An anonymous file, mapped shared. It has no name in any file system, so nothing is left
+/// behind however the process ends. Pages are zero, and cost nothing until they are touched.
+#[derive(Debug)]
+pub struct Segment {
+    fd: OwnedFd,
+    mapping: Mapping,
+    len: u64,
+}
+
+impl Segment {
+    /// Makes `len` bytes at a multiple of `align`. `name` shows in `/proc/PID/maps`.
+    pub fn create(name: &str, len: u64, align: u64) -> Result<Self, Error> {
+        let failed =
+            |call| move |errno| failure(format!("{call} of {len} bytes for {name}"), errno);
+        let fd = memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
+            .map_err(failed("memfd_create"))?;
+        resize(&fd, len).map_err(failed("ftruncate"))?;
+        // A file that shrank would kill its other users with SIGBUS.
+        fcntl(&fd, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).map_err(failed("sealing"))?;
+        let mapping = Mapping::new(&fd, len, align).map_err(failed("mmap"))?;
+        Ok(Self { fd, mapping, len })
+    }
+
+    /// Maps the first `len` bytes of another process's segment, at a page boundary.
+    pub fn open(fd: OwnedFd, len: u64) -> Result<Self, Error> {
+        let operation = || format!("mmap of {len} bytes of a peer's shared memory");
+        let size = fstat(&fd)
+            .map_err(|errno| failure(operation(), errno))?
+            .st_size as u64;
+        if size < len {
+            return Err(Error::Failed {
+                operation: operation(),
+                cause: format!("it holds only {size} bytes"),
+                remedy: "Give every PE the same SYMHEAP_HEAP_SIZE".into(),
+            });
+        }
+        let mapping = Mapping::new(&fd, len, 1).map_err(|errno| failure(operation(), errno))?;
+        mapping.keep_out_of_core_dumps();
+        Ok(Self { fd, mapping, len })
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+
+    pub fn address(&self) -> u64 {
+        self.mapping.start as u64
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+fn resize(fd: &OwnedFd, len: u64) -> nix::Result<()> {
+    // Past the limit, ftruncate would kill the process with SIGXFSZ.
+    if len > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+        return Err(Errno::EFBIG);
+    }
+    ftruncate(fd, len.try_into().map_err(|_| Errno::ENOMEM)?)
+}
+
+fn failure(operation: String, errno: Errno) -> Error {
+    let remedy = match errno {
+        Errno::EMFILE | Errno::ENFILE => "Raise the limit on open files (ulimit -n)",
+        Errno::EFBIG => "Lower SYMHEAP_HEAP_SIZE, or raise the limit on file size (ulimit -f)",
+        Errno::ENOMEM => "Lower SYMHEAP_HEAP_SIZE, or raise the limit on address space (ulimit -v)",
+        _ => "Check that the kernel and the container allow memfd_create and shared mappings",
+    };
+    Error::Failed {
+        operation,
+        cause: errno.to_string(),
+        remedy: remedy.into(),
+    }
+}
+
+/// A reserved range of addresses, with the file mapped at an aligned place inside it.
+#[derive(Debug)]
+struct Mapping {
+    reserved: NonNull<c_void>,
+    reserved_len: usize,
+    start: usize,
+}
+
+// SAFETY: a mapping belongs to the process, and this type never touches its contents.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(fd: &OwnedFd, len: u64, align: u64) -> nix::Result<Self> {
+        let page = sysconf(SysconfVar::PAGE_SIZE)?.ok_or(Errno::EINVAL)? as usize;
+        let align = (align as usize).max(1).checked_next_multiple_of(page);
+        let len = (len as usize).max(1).checked_next_multiple_of(page);
+        let (align, len) = align.zip(len).ok_or(Errno::ENOMEM)?;
+        let reserved_len = len.checked_add(align - page).ok_or(Errno::ENOMEM)?;
+        let size = |bytes| NonZeroUsize::new(bytes).ok_or(Errno::EINVAL);
+
+        let private = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE;
+        // SAFETY: the kernel picks addresses that nothing uses.
+        let reserved =
+            unsafe { mmap_anonymous(None, size(reserved_len)?, ProtFlags::PROT_NONE, private) }?;
+        let mapping = Self {
+            reserved,
+            reserved_len,
+            start: (reserved.as_ptr() as usize).next_multiple_of(align),
+        };
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        let shared = MapFlags::MAP_SHARED | MapFlags::MAP_FIXED;
+        let start = NonZeroUsize::new(mapping.start);
+        // SAFETY: this replaces only a part of the reservation above.
+        unsafe { mmap(start, size(len)?, access, shared, fd, 0) }?;
+        Ok(mapping)
+    }
+
+    /// Dumping a peer's heap would allocate every page of it.
+    fn keep_out_of_core_dumps(&self) {
+        // SAFETY: the advice changes no contents. If it fails, dumps are only larger.
+        let _ = unsafe { madvise(self.reserved, self.reserved_len, MmapAdvise::MADV_DONTDUMP) };
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this value's own.
+        let _ = unsafe { munmap(self.reserved, self.reserved_len) };
+    }
+}
