@@ -1,0 +1,108 @@
+//! What a kernel leaves behind before it traps.
+
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+
+use super::DeviceState;
+
+shared! {
+    constants {
+        pub const CALL_NAME_BYTES: usize = 80;
+    }
+    enums {
+        /// Why a kernel trapped, and what [`Fault`]'s `value` and `detail` then hold.
+        pub enum FaultKind {
+            /// It saw the abort flag while it waited.
+            Aborted = 1,
+            /// The PE number.
+            BadPe = 2,
+            /// The address, and the length.
+            BadRange = 3,
+            /// The address, and the alignment needed.
+            Misaligned = 4,
+            /// The handle.
+            BadTeam = 5,
+            /// The root, and the team's size.
+            BadRoot = 6,
+            /// The comparison.
+            BadComparison = 7,
+            /// The signal operation.
+            BadSignalOp = 8,
+            /// The length.
+            NullBuffer = 9,
+            /// The stride, and the number of elements.
+            BadStride = 10,
+        }
+    }
+    structs {
+        /// Filled in by the first thread that fails.
+        pub struct Fault {
+            kind: AtomicU32,
+            block: [AtomicU32; 3],
+            thread: [AtomicU32; 3],
+            reserved: u32,
+            value: AtomicU64,
+            detail: AtomicU64,
+            call: [AtomicU8; CALL_NAME_BYTES],
+        }
+    }
+}
+
+impl Fault {
+    /// Why a kernel has trapped, if one has.
+    pub fn kind(&self) -> Option<FaultKind> {
+        // Pairs with the kernel's releasing store, which follows those of the other fields.
+        FaultKind::from_number(self.kind.load(Ordering::Acquire))
+    }
+
+    /// Names the call, the thread and the bad value, if a kernel has trapped. The caller adds the
+    /// PE and its host.
+    pub fn describe(&self, state: &DeviceState) -> Option<String> {
+        let cause = self.cause(self.kind()?, state);
+        let bytes = self.call.iter().map(|byte| byte.load(Ordering::Relaxed));
+        let call: String = bytes.take_while(|&b| b != 0).map(char::from).collect();
+        let [block, thread] = [&self.block, &self.thread].map(|index| {
+            let [x, y, z] = index.each_ref().map(|i| i.load(Ordering::Relaxed));
+            format!("({x},{y},{z})")
+        });
+        Some(format!(
+            "{call} in a kernel, block {block}, thread {thread}: {cause}"
+        ))
+    }
+
+    fn cause(&self, kind: FaultKind, state: &DeviceState) -> String {
+        let value = self.value.load(Ordering::Relaxed);
+        let detail = self.detail.load(Ordering::Relaxed);
+        let signed = value as i64;
+        let (start, end) = (state.heap, state.heap + state.heap_size);
+        match kind {
+            FaultKind::Aborted => "stopped waiting, because the job has failed".into(),
+            FaultKind::BadPe => format!(
+                "PE {signed} does not exist; this job has PEs 0 to {}",
+                state.n_pes - 1
+            ),
+            FaultKind::BadRange if (start..end).contains(&value) => format!(
+                "{detail} bytes at {value:#x} run past the end of the symmetric GPU heap \
+                 ({start:#x}..{end:#x}); check the count"
+            ),
+            FaultKind::BadRange => format!(
+                "address {value:#x} is not symmetric: kernels reach only the GPU heap \
+                 ({start:#x}..{end:#x}); allocate it with nvshmem_malloc or shmemx_device_malloc"
+            ),
+            FaultKind::Misaligned => format!("address {value:#x} is not aligned to {detail} bytes"),
+            FaultKind::BadTeam => {
+                format!("team {signed} is invalid, destroyed, or does not include this PE")
+            }
+            FaultKind::BadRoot => format!("root {signed} is not in the team, of {detail} PEs"),
+            FaultKind::BadComparison => {
+                format!("{signed} is not a comparison; use CMP_EQ, NE, GT, GE, LT or LE")
+            }
+            FaultKind::BadSignalOp => {
+                format!("{signed} is not a signal operation; use SIGNAL_SET or SIGNAL_ADD")
+            }
+            FaultKind::NullBuffer => format!("the local buffer, of {value} bytes, is null (0x0)"),
+            FaultKind::BadStride => format!(
+                "{detail} elements with stride {signed} do not fit in the symmetric GPU heap"
+            ),
+        }
+    }
+}

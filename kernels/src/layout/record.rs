@@ -1,0 +1,287 @@
+//! One request in the ring.
+//!
+//! A slot has six words. Each holds the lap's tag in its low byte, because vector stores may tear,
+//! and 56 bits of payload above it:
+//!
+//! | Word | Put, Get | Store | Atomic |
+//! |---|---|---|---|
+//! | 0 | head | head | head |
+//! | 1 | target | target | target |
+//! | 2 | local offset | | result offset |
+//! | 3 | length | value | operand |
+//! | 4 | signal offset | signal offset | |
+//! | 5 | signal value | signal value | comparand |
+//!
+//! The head holds the top bytes of words 3 and 5, whose values have 64 bits.
+
+use super::RING_SLOTS;
+
+shared! {
+    constants {
+        pub const RECORD_WORDS: usize = 6;
+        const TAG_BITS: u32 = 8;
+        // The head's payload. The kind is in its low three bits.
+        const HEAD_NOTIFY: u64 = 1 << 3;
+        /// Word 2 is an offset in the staging area.
+        const HEAD_STAGING: u64 = 1 << 4;
+        const HEAD_SIGNAL: u64 = 1 << 5;
+        const HEAD_SIGNAL_ADDS: u64 = 1 << 6;
+        const HEAD_SIZE_SHIFT: u32 = 8;
+        const HEAD_ATOMIC_SHIFT: u32 = 12;
+        const HEAD_TOP3_SHIFT: u32 = 16;
+        const HEAD_TOP5_SHIFT: u32 = 24;
+        const HEAD_PE_SHIFT: u32 = 32;
+    }
+    enums {
+        /// Which [`Operation`] a slot holds.
+        pub enum RecordKind {
+            Nop = 0,
+            Put = 1,
+            Get = 2,
+            Store = 3,
+            Atomic = 4,
+            Fence = 5,
+            Flush = 6,
+        }
+
+        pub enum AtomicOp {
+            Fetch = 0,
+            Swap = 1,
+            CompareSwap = 2,
+            Add = 3,
+            And = 4,
+            Or = 5,
+            Xor = 6,
+        }
+
+        /// Numbered as the public headers' constants are.
+        pub enum SignalOp {
+            Set = 9,
+            Add = 10,
+        }
+    }
+    structs {}
+}
+
+/// The local side of a transfer, as an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Local {
+    Heap(u64),
+    Staging(u64),
+}
+
+/// An update of 8 bytes in the target's heap, after the data that it goes with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal {
+    pub op: SignalOp,
+    pub offset: u64,
+    pub value: u64,
+}
+
+/// What a record asks for. `target` is an offset in `pe`'s GPU heap, internal area included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Nop,
+    /// A signal alone is a put of length 0.
+    Put {
+        pe: u32,
+        target: u64,
+        local: Local,
+        len: u64,
+        signal: Option<Signal>,
+    },
+    Get {
+        pe: u32,
+        target: u64,
+        local: Local,
+        len: u64,
+    },
+    /// Writes the low `len` bytes of `value`, 1 to 8, little-endian.
+    Store {
+        pe: u32,
+        target: u64,
+        value: u64,
+        len: u8,
+        signal: Option<Signal>,
+    },
+    /// `width` is 4 or 8 bytes. The old value goes to the low `width` bytes of the 8 at offset
+    /// `result` of the staging area.
+    Atomic {
+        pe: u32,
+        target: u64,
+        op: AtomicOp,
+        width: u8,
+        operand: u64,
+        compare: u64,
+        result: Option<u64>,
+    },
+    /// Orders earlier records before later ones, for each peer.
+    Fence,
+    /// Makes what has arrived in this PE's heap visible to kernels: the loopback read.
+    Flush,
+}
+
+/// The contents of a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub operation: Operation,
+    /// Asks the proxy to complete this ticket and all before it promptly, and then to advance
+    /// [`super::Control::completed`].
+    pub notify: bool,
+}
+
+/// The tag of a ticket's words. The first lap's differs from zeroed memory.
+#[inline]
+pub const fn lap_tag(ticket: u64) -> u8 {
+    (ticket / RING_SLOTS as u64 + 1) as u8
+}
+
+const PAYLOAD_BITS: u32 = u64::BITS - TAG_BITS;
+
+impl Record {
+    /// The record of `ticket`, once all its words have arrived. Follow a success with an acquire
+    /// fence, which pairs with the kernel's system fence, before reading memory that it names.
+    ///
+    /// No kernel writes a kind or an atomic operation without a name; they read as `Nop` and
+    /// `Fetch`, which change nothing. Ranges and PE numbers are not checked.
+    #[inline]
+    pub fn decode(words: [u64; RECORD_WORDS], ticket: u64) -> Option<Self> {
+        let tag = lap_tag(ticket);
+        if words.iter().fold(0, |bad, &word| bad | (word as u8 ^ tag)) != 0 {
+            return None;
+        }
+        let [head, target, offset, third, fourth, fifth] = words.map(|word| word >> TAG_BITS);
+        let has = |bit| head & bit != 0;
+        let widen = |low: u64, shift: u32| low | (head >> shift) << PAYLOAD_BITS;
+        let pe = (head >> HEAD_PE_SHIFT) as u32;
+        let size = (head >> HEAD_SIZE_SHIFT) as u8 & 15;
+        let local = || {
+            if has(HEAD_STAGING) {
+                Local::Staging(offset)
+            } else {
+                Local::Heap(offset)
+            }
+        };
+        let signal = || {
+            has(HEAD_SIGNAL).then(|| Signal {
+                op: if has(HEAD_SIGNAL_ADDS) {
+                    SignalOp::Add
+                } else {
+                    SignalOp::Set
+                },
+                offset: fourth,
+                value: widen(fifth, HEAD_TOP5_SHIFT),
+            })
+        };
+        let operation = match RecordKind::from_number(head as u32 & 7) {
+            Some(RecordKind::Put) => Operation::Put {
+                pe,
+                target,
+                local: local(),
+                len: third,
+                signal: signal(),
+            },
+            Some(RecordKind::Get) => Operation::Get {
+                pe,
+                target,
+                local: local(),
+                len: third,
+            },
+            Some(RecordKind::Store) => Operation::Store {
+                pe,
+                target,
+                value: widen(third, HEAD_TOP3_SHIFT),
+                len: size,
+                signal: signal(),
+            },
+            Some(RecordKind::Atomic) => Operation::Atomic {
+                pe,
+                target,
+                op: AtomicOp::from_number((head >> HEAD_ATOMIC_SHIFT) as u32 & 7)
+                    .unwrap_or(AtomicOp::Fetch),
+                width: size,
+                operand: widen(third, HEAD_TOP3_SHIFT),
+                compare: widen(fifth, HEAD_TOP5_SHIFT),
+                result: has(HEAD_STAGING).then_some(offset),
+            },
+            Some(RecordKind::Fence) => Operation::Fence,
+            Some(RecordKind::Flush) => Operation::Flush,
+            Some(RecordKind::Nop) | None => Operation::Nop,
+        };
+        Some(Self {
+            operation,
+            notify: has(HEAD_NOTIFY),
+        })
+    }
+
+    /// The words that a kernel would write for `ticket`.
+    #[inline]
+    pub fn encode(&self, ticket: u64) -> [u64; RECORD_WORDS] {
+        let head = |kind: RecordKind, pe: u32, size: u8| {
+            kind as u64 | u64::from(pe) << HEAD_PE_SHIFT | u64::from(size) << HEAD_SIZE_SHIFT
+        };
+        let transfer = |kind, pe, target, local, len| match local {
+            Local::Heap(offset) => [head(kind, pe, 0), target, offset, len, 0, 0],
+            Local::Staging(offset) => [head(kind, pe, 0) | HEAD_STAGING, target, offset, len, 0, 0],
+        };
+        let bare = |kind| [head(kind, 0, 0), 0, 0, 0, 0, 0];
+        let (mut words, signal) = match self.operation {
+            Operation::Nop => (bare(RecordKind::Nop), None),
+            Operation::Fence => (bare(RecordKind::Fence), None),
+            Operation::Flush => (bare(RecordKind::Flush), None),
+            Operation::Put {
+                pe,
+                target,
+                local,
+                len,
+                signal,
+            } => (transfer(RecordKind::Put, pe, target, local, len), signal),
+            Operation::Get {
+                pe,
+                target,
+                local,
+                len,
+            } => (transfer(RecordKind::Get, pe, target, local, len), None),
+            Operation::Store {
+                pe,
+                target,
+                value,
+                len,
+                signal,
+            } => (
+                [head(RecordKind::Store, pe, len), target, 0, value, 0, 0],
+                signal,
+            ),
+            Operation::Atomic {
+                pe,
+                target,
+                op,
+                width,
+                operand,
+                compare,
+                result,
+            } => {
+                let head = head(RecordKind::Atomic, pe, width)
+                    | (op as u64) << HEAD_ATOMIC_SHIFT
+                    | result.map_or(0, |_| HEAD_STAGING);
+                (
+                    [head, target, result.unwrap_or(0), operand, 0, compare],
+                    None,
+                )
+            }
+        };
+        if let Some(Signal { op, offset, value }) = signal {
+            words[0] |= HEAD_SIGNAL
+                | if op == SignalOp::Add {
+                    HEAD_SIGNAL_ADDS
+                } else {
+                    0
+                };
+            (words[4], words[5]) = (offset, value);
+        }
+        words[0] |= if self.notify { HEAD_NOTIFY } else { 0 }
+            | (words[3] >> PAYLOAD_BITS) << HEAD_TOP3_SHIFT
+            | (words[5] >> PAYLOAD_BITS) << HEAD_TOP5_SHIFT;
+        words.map(|word| word << TAG_BITS | u64::from(lap_tag(ticket)))
+    }
+}

@@ -1,0 +1,59 @@
+//! The staging area: pinned host memory that the NIC can reach. It starts zeroed, and holds the
+//! control block, the ring, the cells and the arena. Kernels alone deal out cells and chunks.
+
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
+
+use super::Fault;
+
+shared! {
+    constants {
+        pub const RING_OFFSET: usize = 4096;
+        pub const RING_SLOTS: usize = 4096;
+        pub const SLOT_BYTES: usize = 64;
+        /// Cells take the results of fetches, and small transfers.
+        pub const CELLS_OFFSET: usize = RING_OFFSET + RING_SLOTS * SLOT_BYTES;
+        pub const CELLS: usize = 4096;
+        pub const CELL_BYTES: usize = 128;
+        /// The arena's chunks carry larger buffers that the NIC cannot reach.
+        pub const ARENA_OFFSET: usize = CELLS_OFFSET + CELLS * CELL_BYTES;
+        pub const ARENA_CHUNKS: usize = 128;
+        pub const CHUNK_BYTES: usize = 16384;
+        pub const STAGING_BYTES: usize = ARENA_OFFSET + ARENA_CHUNKS * CHUNK_BYTES;
+    }
+    enums {}
+    structs {
+        /// The start of the staging area.
+        pub struct Control {
+            /// The slots of tickets below this may be rewritten. Only the proxy writes it.
+            pub consumed: AtomicU64,
+            after_consumed: [u64; 15],
+            /// Tickets below this are complete. Only the proxy writes it, with release order,
+            /// which pairs with the kernel's acquiring load.
+            pub completed: AtomicU64,
+            after_completed: [u64; 15],
+            /// The host sets it to 1 when the job has failed; spinning kernels then trap.
+            pub abort: AtomicU32,
+            after_abort: [u32; 31],
+            exit_requested: AtomicU32,
+            exit_status: AtomicI32,
+            pub fault: Fault,
+        }
+    }
+}
+
+const _: () = assert!(size_of::<Control>() <= RING_OFFSET);
+
+impl Control {
+    /// The status that a kernel has passed to `global_exit`. That kernel spins until `abort`.
+    pub fn exit_request(&self) -> Option<i32> {
+        // Pairs with the kernel's releasing store, which follows that of the status.
+        let requested = self.exit_requested.load(Ordering::Acquire) != 0;
+        requested.then(|| self.exit_status.load(Ordering::Relaxed))
+    }
+}
+
+/// Where a ticket's slot is in the staging area.
+#[inline]
+pub const fn slot_offset(ticket: u64) -> usize {
+    RING_OFFSET + (ticket % RING_SLOTS as u64) as usize * SLOT_BYTES
+}
