@@ -1,3 +1,49 @@
-//! The symheap command.
+//! The symheap command. Each subcommand is a module with an `Args` and a `main`.
 
-fn main() {}
+mod compile;
+mod prefix;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// What a subcommand returns: its exit status, or a message for the user.
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+/// Builds, runs and checks programs that communicate through a symmetric heap
+#[derive(Parser)]
+#[command(
+    name = "symheap",
+    version,
+    after_help = "Example:\n  symheap cc hello.c -o hello\n  symheap run -n 4 ./hello"
+)]
+enum Command {
+    /// Compile and link C with symheap's flags
+    #[command(after_help = "Example:\n  symheap cc -O2 hello.c -o hello")]
+    Cc(compile::Args),
+    /// Compile and link C++ with symheap's flags
+    #[command(
+        name = "c++",
+        after_help = "Example:\n  symheap c++ -std=c++17 hello.cpp -o hello"
+    )]
+    Cxx(compile::Args),
+    /// Compile and link CUDA with symheap's flags
+    #[command(
+        after_help = "nvcc is found through NVCC, CUDA_HOME, then PATH.\n\nExamples:\n  \
+        symheap nvcc -arch=sm_90 jacobi.cu -o jacobi\n  \
+        symheap nvcc --emulate-gpu jacobi.cu -o jacobi"
+    )]
+    Nvcc(compile::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Cc(args) => compile::main(compile::Language::C, args),
+        Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
+        Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("symheap: {error}");
+        ExitCode::FAILURE
+    })
+}
