@@ -1,3 +1,66 @@
-//! Sets up, builds, tests and packs symheap.
+//! Sets up, builds, tests and packs symheap. It has no dependencies, so that it starts at once.
 
-fn main() {}
+mod demo;
+mod generate;
+mod setup;
+mod test;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use xtask::{Result, install};
+
+const USAGE: &str = "\
+Usage: cargo xtask TASK
+
+  demo                 set up what is missing, then run the CUDA Jacobi example on 4 PEs
+  test [ARG...]        set up what is missing, then run every test; ARGs go to cargo test
+  install --prefix P   build for release and install into P, which can then be moved
+  stage                the same from the dev profile, into target/stage
+  generate             rewrite the checked-in files that are made from code
+
+Example:
+  cargo xtask install --prefix ~/.local";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let words: Vec<_> = arguments
+        .iter()
+        .map(|word| word.to_str().unwrap_or(""))
+        .collect();
+    let result = match words[..] {
+        ["help" | "--help" | "-h"] | [_, "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["demo"] => demo::demo(),
+        ["test", ..] => test::test(&arguments[1..]),
+        ["install", "--prefix", _] => install_into(Path::new(&arguments[2])),
+        ["install", option] if option.starts_with("--prefix=") => {
+            install_into(Path::new(&option["--prefix=".len()..]))
+        }
+        ["stage"] => install::stage().map(|prefix| println!("{}", prefix.display())),
+        ["generate"] => generate::generate(),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn install_into(prefix: &Path) -> Result {
+    if prefix.as_os_str().is_empty() {
+        return Err("--prefix needs a folder".into());
+    }
+    install::install(prefix)?;
+    println!("Installed {}", prefix.join("bin/symheap").display());
+    Ok(())
+}

@@ -1,0 +1,3 @@
+//! Whole-job tests, one module to a topic. They are one binary, since each binary costs a link.
+
+mod command;

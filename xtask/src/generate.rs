@@ -1,0 +1,13 @@
+//! `cargo xtask generate`: rewrites the checked-in files that are made from code.
+//!
+//! Each such file has a test that compares it with what the code gives, and writes it instead when
+//! `_SYMHEAP_GENERATE` is set. So one piece of code both makes a file and keeps it fresh, and this
+//! program need not link what it builds.
+
+use xtask::{Result, cargo, run};
+
+pub fn generate() -> Result {
+    run(cargo("test")
+        .args(["--workspace", "--tests", "--quiet", "generated_"])
+        .env("_SYMHEAP_GENERATE", "1"))
+}

@@ -1,0 +1,69 @@
+//! Lays out an install. Nothing in it names its own place, so it can be moved.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::files::{self, PROGRAM};
+use crate::{Result, cargo, root, run, target};
+
+/// Names a finished stage to test processes, which then build nothing.
+pub const STAGED: &str = "_SYMHEAP_STAGED";
+
+/// Each link, and what it points to.
+const LINKS: &[(&str, &str)] = &[
+    ("lib/libsymheap.so", "libsymheap.so.1"),
+    // The linker takes the emulator for whichever of NVIDIA's libraries a build names.
+    ("lib/symheap/emulator/libcuda.so", "libcuda.so.1"),
+    ("lib/symheap/emulator/libcudart.so", "libcuda.so.1"),
+    ("lib/symheap/emulator/libcudart_static.a", "libcuda.so.1"),
+];
+
+/// Builds with the release profile and installs into `prefix`.
+pub fn install(prefix: &Path) -> Result {
+    // Fail before the long build if the folder cannot be made.
+    files::at(prefix, fs::create_dir_all(prefix))?;
+    run(cargo("build")
+        .args(["--release", "--package=symheap-cli"])
+        .args(["--package=symheap-capi", "--package=symheap-emulator"]))?;
+    lay_out(&target().join("release"), prefix)
+}
+
+/// Builds with the dev profile and installs into `target/stage`, which it returns.
+pub fn stage() -> Result<PathBuf> {
+    let prefix = target().join("stage");
+    let _lock = files::lock(&target().join("stage.lock"))?;
+    // The whole workspace and its examples: cargo then gives each dependency the features that
+    // `cargo test` does, and so builds it once.
+    run(cargo("build").args(["--workspace", "--lib", "--bins", "--examples"]))?;
+    lay_out(&target().join("debug"), &prefix)?;
+
+    let include = prefix.join("include");
+    for name in files::list(&include)? {
+        if !headers().join(&name).exists() {
+            files::at(&name, fs::remove_file(include.join(&name)))?;
+        }
+    }
+    Ok(prefix)
+}
+
+fn headers() -> PathBuf {
+    root().join("kernels/include")
+}
+
+fn lay_out(built: &Path, prefix: &Path) -> Result {
+    for (from, to) in [
+        ("symheap", "bin/symheap"),
+        ("libsymheap_capi.so", "lib/libsymheap.so.1"),
+        (
+            "libsymheap_emulator.so",
+            "lib/symheap/emulator/libcuda.so.1",
+        ),
+    ] {
+        files::copy(&built.join(from), &prefix.join(to), PROGRAM)?;
+    }
+    files::copy_tree(&headers(), &prefix.join("include"))?;
+    for (link, original) in LINKS {
+        files::link(original, &prefix.join(link))?;
+    }
+    Ok(())
+}

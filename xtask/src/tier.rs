@@ -1,0 +1,113 @@
+//! The groups of tests that need more than Rust and a C compiler, and what each needs.
+
+use crate::{ask, is_root, toolkit, which};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tier {
+    /// Compiles CUDA.
+    Nvcc,
+    /// Boots the guest that has Soft-RoCE devices.
+    Guest,
+    /// Starts a private Slurm.
+    Slurm,
+    /// Uses Open MPI and MPICH, in a network namespace.
+    Mpi,
+    /// Needs root, to make namespaces or change user.
+    Namespaces,
+    /// Builds with CMake, make or pkg-config.
+    BuildSystems,
+}
+
+/// A program or file, and the Debian package that has it.
+pub type Need = (&'static str, &'static str);
+
+/// What every test may assume.
+pub const COMPILERS: &[Need] = &[("cc", "gcc"), ("c++", "g++")];
+
+impl Tier {
+    pub const ALL: [Self; 6] = [
+        Self::Nvcc,
+        Self::Guest,
+        Self::Slurm,
+        Self::Mpi,
+        Self::Namespaces,
+        Self::BuildSystems,
+    ];
+
+    pub fn needs(self) -> &'static [Need] {
+        match self {
+            Self::Nvcc => COMPILERS,
+            Self::Guest => &[
+                ("qemu-system-x86_64", "qemu-system-x86"),
+                ("/usr/share/doc/busybox-static", "busybox-static"),
+                ("depmod", "kmod"),
+                ("cpio", "cpio"),
+                ("xz", "xz-utils"),
+                ("rdma", "iproute2"),
+                ("/etc/libibverbs.d/rxe.driver", "ibverbs-providers"),
+                ("ibv_devinfo", "ibverbs-utils"),
+                ("/usr/include/infiniband/verbs.h", "libibverbs-dev"),
+            ],
+            Self::Slurm => &[
+                ("slurmctld", "slurmctld"),
+                ("slurmd", "slurmd"),
+                ("srun", "slurm-client"),
+                ("munged", "munge"),
+                ("ip", "iproute2"),
+                (
+                    "/usr/lib/x86_64-linux-gnu/pmix2/lib/libpmix.so",
+                    "libpmix-dev",
+                ),
+            ],
+            Self::Mpi => &[
+                ("mpirun.openmpi", "openmpi-bin"),
+                (
+                    "/usr/lib/x86_64-linux-gnu/openmpi/include/mpi.h",
+                    "libopenmpi-dev",
+                ),
+                ("mpiexec.hydra", "mpich"),
+                ("/usr/include/x86_64-linux-gnu/mpich/mpi.h", "libmpich-dev"),
+                ("ip", "iproute2"),
+            ],
+            Self::Namespaces => &[("ip", "iproute2"), ("unshare", "util-linux")],
+            Self::BuildSystems => &[
+                ("cmake", "cmake"),
+                ("make", "make"),
+                ("pkg-config", "pkgconf"),
+            ],
+        }
+    }
+
+    /// What no package can mend.
+    pub fn lacks_privilege(self) -> Option<&'static str> {
+        let privileged = matches!(self, Self::Slurm | Self::Mpi | Self::Namespaces);
+        (privileged && !(is_root() && ask("unshare", &["--net", "true"]).is_some()))
+            .then_some("needs root, with the right to make network namespaces")
+    }
+
+    /// Why this tier cannot run here.
+    pub fn missing(self) -> Option<String> {
+        let absent: Vec<_> = absent(self.needs())
+            .map(|(what, package)| format!("{what} (Debian package {package})"))
+            .collect();
+        if let Some(reason) = self.lacks_privilege() {
+            Some(reason.into())
+        } else if !absent.is_empty() {
+            Some(format!("needs {}", absent.join(", ")))
+        } else if self == Self::Nvcc && toolkit::nvcc().is_none() {
+            Some("needs nvcc: set NVCC or CUDA_HOME, or let `cargo xtask test` fetch it".into())
+        } else {
+            None
+        }
+    }
+}
+
+/// Those of `needs` that this machine lacks.
+pub fn absent(needs: &[Need]) -> impl Iterator<Item = &Need> {
+    needs
+        .iter()
+        .filter(|(what, _)| match what.starts_with('/') {
+            true => !std::path::Path::new(what).exists(),
+            false => which(what).is_none(),
+        })
+}

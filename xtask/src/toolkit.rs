@@ -1,0 +1,80 @@
+//! Finds nvcc, or fetches NVIDIA's wheels of it into a cache folder.
+
+use std::env;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Result, files, run, target, which};
+
+pub const WHEELS: &[&str] = &[
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-runtime==13.0.96",
+    "nvidia-cuda-cccl==13.0.85",
+    "nvidia-cuda-nvrtc==13.0.88",
+];
+const NVCC_IN_WHEELS: &str = "nvidia/cu13/bin/nvcc";
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
+}
+
+/// Where the wheels go. It outlives `cargo clean`, and all checkouts share it.
+pub fn cache() -> PathBuf {
+    variable("XDG_CACHE_HOME")
+        .or_else(|| Some(variable("HOME")?.join(".cache")))
+        .unwrap_or_else(target)
+        .join("symheap/cuda-13.0")
+}
+
+/// The user's nvcc, or else the one that was fetched.
+pub fn nvcc() -> Option<PathBuf> {
+    let named = variable("NVCC").and_then(|nvcc| which(nvcc.to_str()?).or(Some(nvcc)));
+    let in_home = variable("CUDA_HOME").map(|home| home.join("bin/nvcc"));
+    let fetched = cache().join(NVCC_IN_WHEELS);
+    [named, in_home, which("nvcc"), Some(fetched)]
+        .into_iter()
+        .flatten()
+        .find(|nvcc| nvcc.is_file())
+}
+
+/// The folder of the toolkit's libraries, such as NVRTC.
+pub fn lib() -> Option<PathBuf> {
+    let nvcc = nvcc()?.canonicalize().ok()?;
+    let toolkit = nvcc.ancestors().nth(2)?;
+    let mut folders = ["lib64", "lib"].into_iter().map(|name| toolkit.join(name));
+    folders.find(|folder| folder.is_dir())
+}
+
+/// Needs pip. The cache appears whole or not at all.
+pub fn fetch() -> Result {
+    let cache = cache();
+    let _lock = files::lock(&cache.with_file_name("lock"))?;
+    if cache.join(NVCC_IN_WHEELS).is_file() {
+        return Ok(());
+    }
+    let partial = cache.with_file_name("partial");
+    files::remove_tree(&partial)?;
+    run(Command::new("python3")
+        .args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--only-binary=:all:",
+            "--target",
+        ])
+        .arg(&partial)
+        .args(WHEELS)
+        // These concern installs into Python itself, which this is not.
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .env("PIP_REQUIRE_VIRTUALENV", "0")
+        .env("PIP_USER", "0"))?;
+    files::remove_tree(&cache)?;
+    files::at(&cache, fs::rename(partial, &cache))
+}
