@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::files::{self, PROGRAM};
+use crate::files::{self, DATA, PROGRAM};
 use crate::{Result, cargo, root, run, target};
 
 /// Names a finished stage to test processes, which then build nothing.
@@ -16,6 +16,10 @@ const LINKS: &[(&str, &str)] = &[
     ("lib/symheap/emulator/libcuda.so", "libcuda.so.1"),
     ("lib/symheap/emulator/libcudart.so", "libcuda.so.1"),
     ("lib/symheap/emulator/libcudart_static.a", "libcuda.so.1"),
+    // What `NVSHMEM_HOME` may name. Programs ask the loader for the library by its own name.
+    ("nvshmem/include", "../include"),
+    ("nvshmem/lib/libnvshmem_host.so", "libsymheap.so.1"),
+    ("nvshmem/lib/libsymheap.so.1", "../../lib/libsymheap.so.1"),
 ];
 
 /// Builds with the release profile and installs into `prefix`.
@@ -60,6 +64,15 @@ fn lay_out(built: &Path, prefix: &Path) -> Result {
         ),
     ] {
         files::copy(&built.join(from), &prefix.join(to), PROGRAM)?;
+    }
+    // Static, as NVSHMEM's was: builds that name it set no path for the loader.
+    let archive = prefix.join("nvshmem/lib/libnvshmem.a");
+    files::copy(&built.join("libsymheap_capi.a"), &archive, DATA)?;
+    let templates = root().join("xtask/prefix");
+    for name in files::list(&templates)? {
+        let text = String::from_utf8(files::read(&templates.join(&name))?)?;
+        let text = text.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+        files::write(&prefix.join(name), text.as_bytes(), DATA)?;
     }
     files::copy_tree(&headers(), &prefix.join("include"))?;
     for (link, original) in LINKS {

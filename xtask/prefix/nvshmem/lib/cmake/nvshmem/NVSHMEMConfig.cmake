@@ -1,0 +1,16 @@
+# Serves find_package(NVSHMEM) with symheap, for builds that are pointed at this folder.
+get_filename_component(_symheap_home "${CMAKE_CURRENT_LIST_DIR}/../../.." REALPATH)
+include("${_symheap_home}/../lib/cmake/symheap/symheapConfig.cmake")
+set(NVSHMEM_INCLUDE_DIR "${_symheap_home}/include")
+set(NVSHMEM_LIB_DIR "${_symheap_home}/lib")
+
+# The device library is headers only, so every target is the one host library.
+foreach(_symheap_target nvshmem::nvshmem_host nvshmem::nvshmem_device nvshmem::nvshmem)
+  if(NOT TARGET ${_symheap_target})
+    add_library(${_symheap_target} INTERFACE IMPORTED)
+    set_target_properties(${_symheap_target} PROPERTIES
+      INTERFACE_INCLUDE_DIRECTORIES "${NVSHMEM_INCLUDE_DIR}"
+      INTERFACE_LINK_LIBRARIES symheap::symheap)
+  endif()
+endforeach()
+unset(_symheap_home)
