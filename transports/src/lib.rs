@@ -12,6 +12,8 @@ mod link;
 mod region;
 mod request;
 pub mod shm;
+#[cfg(test)]
+pub mod testing;
 
 pub use error::Error;
 pub use exchange::{Exchange, FailureSink};

@@ -2,6 +2,8 @@
 
 mod link;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 pub use link::{Mapped, ShmLink};
 pub use segment::Segment;
