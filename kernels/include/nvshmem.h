@@ -1,0 +1,104 @@
+/* NVSHMEM's API, for source compatibility. Either of nvshmem.h and nvshmemx.h gives all of it. */
+#ifndef SYMHEAP_NVSHMEM_H
+#define SYMHEAP_NVSHMEM_H
+
+#include "symheap/common.h"
+#include "symheap/halves.h"
+
+/* Programs count on NVSHMEM's headers to include these. */
+#ifndef __CUDACC_RTC__
+SYMHEAP_BEGIN
+#include <assert.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#if SYMHEAP_HAS_INCLUDE(<cuda_runtime.h>)
+#include <cuda.h>
+#include <cuda_runtime.h>
+#endif
+SYMHEAP_END
+#endif
+
+#define NVSHMEM_MAJOR_VERSION 1
+#define NVSHMEM_MINOR_VERSION 3
+#define NVSHMEM_MAX_NAME_LEN SYMHEAP_MAX_NAME_LEN
+#define NVSHMEM_VENDOR_STRING SYMHEAP_VENDOR_STRING
+
+/* Programs choose features by version, so this is a release from before the tile and QP APIs. */
+#define NVSHMEM_VENDOR_MAJOR_VERSION 3
+#define NVSHMEM_VENDOR_MINOR_VERSION 2
+#define NVSHMEM_VENDOR_PATCH_VERSION 5
+#define NVSHMEM_VENDOR_VERSION \
+    (NVSHMEM_VENDOR_MAJOR_VERSION * 10000 + NVSHMEM_VENDOR_MINOR_VERSION * 100 + \
+     NVSHMEM_VENDOR_PATCH_VERSION)
+
+enum nvshmem_thread_support {
+    NVSHMEM_THREAD_SINGLE = SYMHEAP_THREAD_SINGLE,
+    NVSHMEM_THREAD_FUNNELED = SYMHEAP_THREAD_FUNNELED,
+    NVSHMEM_THREAD_SERIALIZED = SYMHEAP_THREAD_SERIALIZED,
+    NVSHMEM_THREAD_MULTIPLE = SYMHEAP_THREAD_MULTIPLE
+};
+
+typedef enum nvshmemx_cmp_type {
+    NVSHMEM_CMP_EQ = SYMHEAP_CMP_EQ,
+    NVSHMEM_CMP_NE = SYMHEAP_CMP_NE,
+    NVSHMEM_CMP_GT = SYMHEAP_CMP_GT,
+    NVSHMEM_CMP_LE = SYMHEAP_CMP_LE,
+    NVSHMEM_CMP_LT = SYMHEAP_CMP_LT,
+    NVSHMEM_CMP_GE = SYMHEAP_CMP_GE
+} nvshmemx_cmp_type_t;
+
+typedef enum nvshmemx_signal_operation {
+    NVSHMEM_SIGNAL_SET = SYMHEAP_SIGNAL_SET,
+    NVSHMEM_SIGNAL_ADD = SYMHEAP_SIGNAL_ADD
+} nvshmemx_signal_op_t;
+
+enum nvshmem_predefined_team {
+    NVSHMEM_TEAM_INVALID = SYMHEAP_TEAM_INVALID,
+    NVSHMEM_TEAM_WORLD = SYMHEAP_TEAM_WORLD,
+    NVSHMEM_TEAM_SHARED = SYMHEAP_TEAM_SHARED,
+    NVSHMEMX_TEAM_NODE = SYMHEAP_TEAM_NODE
+};
+
+typedef symheap_team nvshmem_team_t;
+typedef symheap_team nvshmemx_team_t;
+
+typedef struct {
+    int version;
+    int num_contexts;
+} nvshmem_team_config_t;
+
+#define NVSHMEM_TEAM_CONFIG_INITIALIZER {1, 0}
+#define NVSHMEM_TEAM_CONFIG_MASK_NUM_CONTEXTS SYMHEAP_TEAM_NUM_CONTEXTS
+#define NVSHMEM_TEAM_NUM_CONTEXTS SYMHEAP_TEAM_NUM_CONTEXTS
+
+SYMHEAP_BEGIN
+
+SYMHEAP_COMMON_API(nvshmem, NVSHMEM_MAJOR_VERSION, NVSHMEM_MINOR_VERSION)
+SYMHEAP_MEETING(SYMHEAP_BOTH, nvshmem_barrier, barrier)
+SYMHEAP_MEETING(SYMHEAP_BOTH, nvshmem_sync, sync)
+
+#ifdef SYMHEAP_HAS_HALVES
+SYMHEAP_COMMON_HALVES_API(nvshmem)
+#ifdef __CUDACC__
+SYMHEAP_SWAPS(SYMHEAP_THREAD, nvshmem_half, __half, SYMHEAP_FLOAT)
+#endif
+#endif
+
+#ifndef __CUDACC_RTC__
+SYMHEAP_COMMON_HOST_API(nvshmem)
+SYMHEAP_ALLOCATORS(nvshmem, SYMHEAP_GPU_HEAP)
+
+SYMHEAP_HOST_INLINE int nvshmem_team_get_config(nvshmem_team_t team,
+                                                nvshmem_team_config_t *config) {
+    return config ? symheap_team_contexts(__func__, team, &config->num_contexts) : 1;
+}
+#endif
+
+SYMHEAP_END
+
+#include "nvshmemx.h"
+
+#endif

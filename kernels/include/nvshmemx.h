@@ -1,0 +1,103 @@
+/* NVSHMEM's extensions to OpenSHMEM. */
+#include "nvshmem.h"
+
+#ifndef SYMHEAP_NVSHMEMX_H
+#define SYMHEAP_NVSHMEMX_H
+
+#include "symheap/extensions.h"
+#include "symheap/init_attr.h"
+
+enum nvshmemx_status {
+    NVSHMEMX_SUCCESS,
+    NVSHMEMX_ERROR_INVALID_VALUE,
+    NVSHMEMX_ERROR_OUT_OF_MEMORY,
+    NVSHMEMX_ERROR_NOT_SUPPORTED,
+    NVSHMEMX_ERROR_SYMMETRY,
+    NVSHMEMX_ERROR_GPU_NOT_SELECTED,
+    NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED,
+    NVSHMEMX_ERROR_INTERNAL
+};
+
+enum nvshmem_init_state {
+    NVSHMEM_STATUS_NOT_INITIALIZED = SYMHEAP_NOT_STARTED,
+    NVSHMEM_STATUS_IS_BOOTSTRAPPED = SYMHEAP_HOST_STARTED,
+    NVSHMEM_STATUS_IS_INITIALIZED = SYMHEAP_GPU_STARTED,
+    NVSHMEM_STATUS_LIMITED_MPG,
+    NVSHMEM_STATUS_FULL_MPG,
+    NVSHMEM_STATUS_INVALID = 0x7fffffff
+};
+
+enum nvshmemx_init_flag {
+    NVSHMEMX_INIT_WITH_MPI_COMM = SYMHEAP_INIT_WITH_MPI_COMM,
+    NVSHMEMX_INIT_WITH_SHMEM = SYMHEAP_INIT_WITH_SHMEM,
+    NVSHMEMX_INIT_WITH_UNIQUEID = SYMHEAP_INIT_WITH_UNIQUEID
+};
+
+#define NVSHMEMX_INIT_ATTR_INITIALIZER SYMHEAP_INIT_ATTR_INITIALIZER
+#define NVSHMEMX_UNIQUEID_INITIALIZER SYMHEAP_UNIQUEID_INITIALIZER
+
+typedef symheap_init_attr nvshmemx_init_attr_t;
+typedef symheap_uniqueid nvshmemx_uniqueid_t;
+
+SYMHEAP_BEGIN
+
+SYMHEAP_EXTENSIONS(nvshmemx)
+
+/* Null is NVSHMEM's answer too, wherever there is no multicast. */
+SYMHEAP_INLINE void *nvshmemx_mc_ptr(nvshmem_team_t team, const void *address) {
+    (void)team;
+    (void)address;
+    return 0;
+}
+
+SYMHEAP_INLINE void nvshmemx_vendor_get_version_info(int *major_version, int *minor_version,
+                                                     int *patch_version) {
+    *major_version = NVSHMEM_VENDOR_MAJOR_VERSION;
+    *minor_version = NVSHMEM_VENDOR_MINOR_VERSION;
+    *patch_version = NVSHMEM_VENDOR_PATCH_VERSION;
+}
+
+#ifdef __CUDACC__
+SYMHEAP_DEVICE_EXTENSIONS(nvshmemx)
+#ifdef SYMHEAP_HAS_HALVES
+SYMHEAP_DEVICE_HALVES_EXTENSIONS(nvshmemx)
+#endif
+#endif
+
+#ifndef __CUDACC_RTC__
+SYMHEAP_HOST_EXTENSIONS(nvshmemx)
+SYMHEAP_INIT_ATTR_API(nvshmemx)
+
+#ifdef SYMHEAP_HAS_HALVES
+SYMHEAP_EXTENDED_HALVES(SYMHEAP_STREAM, nvshmemx, SYMHEAP_RMA)
+#endif
+
+#if SYMHEAP_HAS_INCLUDE(<cuda_runtime.h>)
+#include "symheap/launch.h"
+SYMHEAP_LAUNCH_API(nvshmemx)
+#endif
+
+SYMHEAP_HOST_INLINE int nvshmemx_hostlib_init_attr(unsigned int flags, nvshmemx_init_attr_t *attr) {
+    return symheap_init_with(__func__, flags, attr);
+}
+
+SYMHEAP_HOST_INLINE void nvshmemx_hostlib_finalize(void) { symheap_finalize(__func__); }
+
+SYMHEAP_HOST_INLINE const char *nvshmemx_status_string(int status) {
+    switch (status) {
+    case NVSHMEMX_SUCCESS: return "NVSHMEMX_SUCCESS";
+    case NVSHMEMX_ERROR_INVALID_VALUE: return "NVSHMEMX_ERROR_INVALID_VALUE";
+    case NVSHMEMX_ERROR_OUT_OF_MEMORY: return "NVSHMEMX_ERROR_OUT_OF_MEMORY";
+    case NVSHMEMX_ERROR_NOT_SUPPORTED: return "NVSHMEMX_ERROR_NOT_SUPPORTED";
+    case NVSHMEMX_ERROR_SYMMETRY: return "NVSHMEMX_ERROR_SYMMETRY";
+    case NVSHMEMX_ERROR_GPU_NOT_SELECTED: return "NVSHMEMX_ERROR_GPU_NOT_SELECTED";
+    case NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED: return "NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED";
+    case NVSHMEMX_ERROR_INTERNAL: return "NVSHMEMX_ERROR_INTERNAL";
+    default: return "unknown status";
+    }
+}
+#endif
+
+SYMHEAP_END
+
+#endif

@@ -1,0 +1,247 @@
+/*
+ * Everything that libsymheap.so.1 exports to the host. Programs do not call these: the public
+ * headers wrap them. No signature or number here ever changes; the library only gains more.
+ *
+ * `call` is the name of the user's call, for error messages. `count` is in elements of `width`
+ * bytes. `bits` is a value in the low bytes of a word. A function that returns no status prints
+ * its error and ends the job.
+ */
+#ifndef SYMHEAP_ABI_H
+#define SYMHEAP_ABI_H
+
+#include "base.h"
+
+typedef int32_t symheap_team;
+typedef struct symheap_context *symheap_ctx;
+typedef struct CUstream_st *symheap_stream; /* cudaStream_t and CUstream */
+struct CUmod_st;
+struct CUlib_st;
+
+#ifdef __cplusplus
+#define SYMHEAP_CTX_DEFAULT (reinterpret_cast<symheap_ctx>(1))
+#else
+#define SYMHEAP_CTX_DEFAULT ((symheap_ctx)1)
+#endif
+
+/* Who takes part in a collective: `team`, or the active set if that is SYMHEAP_ACTIVE_SET. */
+typedef struct {
+    symheap_team team;
+    int start, log_stride, size;
+    long *psync;
+} symheap_group;
+
+enum { SYMHEAP_ACTIVE_SET = -2147483647 - 1 };
+enum { SYMHEAP_UNIQUE_ID_BYTES = 128 };
+enum { SYMHEAP_HOST_HEAP = 0, SYMHEAP_GPU_HEAP = 1 };
+enum { SYMHEAP_NOT_STARTED = 0, SYMHEAP_HOST_STARTED = 1, SYMHEAP_GPU_STARTED = 2 };
+
+/* With a width, the type of an element. */
+enum {
+    SYMHEAP_UNSIGNED = 0,
+    SYMHEAP_SIGNED = 1,
+    SYMHEAP_FLOAT = 2,
+    SYMHEAP_BFLOAT = 3,
+    SYMHEAP_LONG_DOUBLE = 4,
+    SYMHEAP_COMPLEX = 5
+};
+
+enum {
+    SYMHEAP_ATOMIC_FETCH = 0,
+    SYMHEAP_ATOMIC_SWAP = 1,
+    SYMHEAP_ATOMIC_COMPARE_SWAP = 2,
+    SYMHEAP_ATOMIC_ADD = 3,
+    SYMHEAP_ATOMIC_AND = 4,
+    SYMHEAP_ATOMIC_OR = 5,
+    SYMHEAP_ATOMIC_XOR = 6
+};
+
+enum {
+    SYMHEAP_REDUCE_AND = 0,
+    SYMHEAP_REDUCE_OR = 1,
+    SYMHEAP_REDUCE_XOR = 2,
+    SYMHEAP_REDUCE_MIN = 3,
+    SYMHEAP_REDUCE_MAX = 4,
+    SYMHEAP_REDUCE_SUM = 5,
+    SYMHEAP_REDUCE_PROD = 6
+};
+
+/* The `how` of symheap_watch: one of the first three, plus any of the others. */
+enum {
+    SYMHEAP_WATCH_ALL = 0,
+    SYMHEAP_WATCH_ANY = 1,
+    SYMHEAP_WATCH_SOME = 2,
+    SYMHEAP_WATCH_BLOCKING = 4,
+    SYMHEAP_WATCH_VECTOR = 8 /* `values` has one value for each element, not one for all */
+};
+
+#ifndef __CUDACC_RTC__
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Start and end. Inits nest: the last finalize ends the job. A status of 0 is success. */
+int symheap_init(const char *call);
+int symheap_init_from_mpi(const char *call, const void *comm);
+int symheap_init_from_id(const char *call, const void *id, int rank, int size);
+int symheap_unique_id(const char *call, void *id);
+int symheap_status(void);
+void symheap_finalize(const char *call);
+void symheap_finalize_at_exit(void);
+__attribute__((__noreturn__)) void symheap_global_exit(const char *call, int status);
+/* Ends the job, for a cause that was printed already or else is `cause`. */
+__attribute__((__noreturn__)) void symheap_fail(const char *call, const char *cause);
+
+int symheap_my_pe(const char *call);
+int symheap_n_pes(const char *call);
+int symheap_pe_accessible(const char *call, int pe);
+int symheap_addr_accessible(const char *call, const void *address, int pe);
+void *symheap_ptr(const char *call, symheap_team team, const void *address, int pe);
+
+/* Null if the heap is full. An alignment of 0 is the default. */
+void *symheap_alloc(const char *call, int heap, size_t count, size_t width, size_t alignment,
+                    int zeroed);
+void *symheap_realloc(const char *call, void *address, size_t bytes);
+void symheap_free(const char *call, void *address);
+
+void symheap_p(const char *call, symheap_ctx ctx, void *dest, uint64_t bits, size_t width, int pe);
+void symheap_put(const char *call, symheap_ctx ctx, void *dest, const void *source, size_t count,
+                 size_t width, int pe);
+void symheap_put_nbi(const char *call, symheap_ctx ctx, void *dest, const void *source,
+                     size_t count, size_t width, int pe);
+void symheap_get(const char *call, symheap_ctx ctx, void *dest, const void *source, size_t count,
+                 size_t width, int pe);
+void symheap_get_nbi(const char *call, symheap_ctx ctx, void *dest, const void *source,
+                     size_t count, size_t width, int pe);
+void symheap_iput(const char *call, symheap_ctx ctx, void *dest, const void *source,
+                  ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t width,
+                  int pe);
+void symheap_iget(const char *call, symheap_ctx ctx, void *dest, const void *source,
+                  ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t width,
+                  int pe);
+void symheap_put_signal(const char *call, symheap_ctx ctx, void *dest, const void *source,
+                        size_t count, size_t width, uint64_t *signal, uint64_t value, int op,
+                        int pe);
+void symheap_put_signal_nbi(const char *call, symheap_ctx ctx, void *dest, const void *source,
+                            size_t count, size_t width, uint64_t *signal, uint64_t value, int op,
+                            int pe);
+void symheap_signal_op(const char *call, symheap_ctx ctx, uint64_t *signal, uint64_t value, int op,
+                       int pe);
+uint64_t symheap_signal_fetch(const char *call, const uint64_t *signal);
+void symheap_fence(const char *call, symheap_ctx ctx);
+void symheap_quiet(const char *call, symheap_ctx ctx);
+
+void symheap_atomic(const char *call, symheap_ctx ctx, int op, void *dest, size_t width,
+                    uint64_t bits, int pe);
+void symheap_fetch_atomic(const char *call, symheap_ctx ctx, int op, void *old, const void *dest,
+                          size_t width, uint64_t bits, uint64_t expected, int pe);
+void symheap_fetch_atomic_nbi(const char *call, symheap_ctx ctx, int op, void *old,
+                              const void *dest, size_t width, uint64_t bits, uint64_t expected,
+                              int pe);
+
+/* Returns the value that satisfied the comparison. */
+uint64_t symheap_wait_until(const char *call, const volatile void *ivar, int kind, size_t width,
+                            int cmp, uint64_t bits);
+int symheap_test(const char *call, const volatile void *ivar, int kind, size_t width, int cmp,
+                 uint64_t bits);
+/* Returns whether all hold, the index of any or SIZE_MAX, or how many `indices` it wrote. */
+size_t symheap_watch(const char *call, int how, const volatile void *ivars, size_t count, int kind,
+                     size_t width, size_t *indices, const int *status, int cmp, const void *values);
+
+void symheap_set_lock(const char *call, volatile long *lock);
+int symheap_test_lock(const char *call, volatile long *lock);
+void symheap_clear_lock(const char *call, volatile long *lock);
+
+int symheap_team_my_pe(const char *call, symheap_team team);
+int symheap_team_n_pes(const char *call, symheap_team team);
+int symheap_team_translate_pe(const char *call, symheap_team from, int pe, symheap_team to);
+int symheap_team_contexts(const char *call, symheap_team team, int *contexts);
+int symheap_team_split_strided(const char *call, symheap_team parent, int start, int stride,
+                               int size, int contexts, symheap_team *team);
+int symheap_team_split_2d(const char *call, symheap_team parent, int xrange, int x_contexts,
+                          symheap_team *x_team, int y_contexts, symheap_team *y_team);
+void symheap_team_destroy(const char *call, symheap_team team);
+
+int symheap_ctx_create(const char *call, symheap_team team, long options, symheap_ctx *ctx);
+int symheap_ctx_team(const char *call, symheap_ctx ctx, symheap_team *team);
+void symheap_ctx_destroy(const char *call, symheap_ctx ctx);
+
+void symheap_barrier_all(const char *call);
+void symheap_barrier(const char *call, symheap_group group);
+void symheap_sync(const char *call, symheap_group group);
+void symheap_broadcast(const char *call, symheap_group group, void *dest, const void *source,
+                       size_t count, size_t width, int root);
+void symheap_collect(const char *call, symheap_group group, void *dest, const void *source,
+                     size_t count, size_t width);
+void symheap_fcollect(const char *call, symheap_group group, void *dest, const void *source,
+                      size_t count, size_t width);
+void symheap_alltoall(const char *call, symheap_group group, void *dest, const void *source,
+                      size_t count, size_t width);
+void symheap_alltoalls(const char *call, symheap_group group, void *dest, const void *source,
+                       ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t width);
+void symheap_reduce(const char *call, symheap_group group, void *dest, const void *source,
+                    size_t count, int kind, size_t width, int op);
+void symheap_reducescatter(const char *call, symheap_group group, void *dest, const void *source,
+                           size_t count, int kind, size_t width, int op);
+
+/* Starts the GPU side if it is not yet started; collective in that case. */
+int symheap_start_gpu(const char *call);
+int symheap_bind_module(const char *call, struct CUmod_st *module);
+int symheap_bind_library(const char *call, struct CUlib_st *library);
+int symheap_register_buffer(const char *call, void *address, size_t bytes);
+int symheap_unregister_buffer(const char *call, void *address);
+void symheap_unregister_buffers(const char *call);
+
+/* Each of these queues its namesake on a stream. Only symheap_g_on_stream waits. */
+void symheap_p_on_stream(const char *call, symheap_stream stream, void *dest, uint64_t bits,
+                         size_t width, int pe);
+void symheap_g_on_stream(const char *call, symheap_stream stream, void *value, const void *source,
+                         size_t width, int pe);
+void symheap_put_on_stream(const char *call, symheap_stream stream, void *dest, const void *source,
+                           size_t count, size_t width, int pe);
+void symheap_put_nbi_on_stream(const char *call, symheap_stream stream, void *dest,
+                               const void *source, size_t count, size_t width, int pe);
+void symheap_get_on_stream(const char *call, symheap_stream stream, void *dest, const void *source,
+                           size_t count, size_t width, int pe);
+void symheap_get_nbi_on_stream(const char *call, symheap_stream stream, void *dest,
+                               const void *source, size_t count, size_t width, int pe);
+void symheap_iput_on_stream(const char *call, symheap_stream stream, void *dest, const void *source,
+                            ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count,
+                            size_t width, int pe);
+void symheap_iget_on_stream(const char *call, symheap_stream stream, void *dest, const void *source,
+                            ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count,
+                            size_t width, int pe);
+void symheap_put_signal_on_stream(const char *call, symheap_stream stream, void *dest,
+                                  const void *source, size_t count, size_t width, uint64_t *signal,
+                                  uint64_t value, int op, int pe);
+void symheap_put_signal_nbi_on_stream(const char *call, symheap_stream stream, void *dest,
+                                      const void *source, size_t count, size_t width,
+                                      uint64_t *signal, uint64_t value, int op, int pe);
+void symheap_signal_op_on_stream(const char *call, symheap_stream stream, uint64_t *signal,
+                                 uint64_t value, int op, int pe);
+void symheap_quiet_on_stream(const char *call, symheap_stream stream);
+/* Compares with the array `values` unless that is null, else with `bits`. */
+void symheap_wait_on_stream(const char *call, symheap_stream stream, const void *ivars,
+                            size_t count, int kind, size_t width, const int *status, int cmp,
+                            uint64_t bits, const void *values);
+void symheap_barrier_on_stream(const char *call, symheap_stream stream, symheap_team team);
+void symheap_sync_on_stream(const char *call, symheap_stream stream, symheap_team team);
+void symheap_broadcast_on_stream(const char *call, symheap_stream stream, symheap_team team,
+                                 void *dest, const void *source, size_t count, size_t width,
+                                 int root);
+void symheap_fcollect_on_stream(const char *call, symheap_stream stream, symheap_team team,
+                                void *dest, const void *source, size_t count, size_t width);
+void symheap_alltoall_on_stream(const char *call, symheap_stream stream, symheap_team team,
+                                void *dest, const void *source, size_t count, size_t width);
+void symheap_reduce_on_stream(const char *call, symheap_stream stream, symheap_team team,
+                              void *dest, const void *source, size_t count, int kind, size_t width,
+                              int op);
+void symheap_reducescatter_on_stream(const char *call, symheap_stream stream, symheap_team team,
+                                     void *dest, const void *source, size_t count, int kind,
+                                     size_t width, int op);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
+
+#endif

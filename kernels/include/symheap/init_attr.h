@@ -1,0 +1,64 @@
+/* Start-up from an MPI communicator or a unique id, over the prefix X of the names. */
+#ifndef SYMHEAP_INIT_ATTR_H
+#define SYMHEAP_INIT_ATTR_H
+
+#include "forms.h"
+
+#define SYMHEAP_INIT_WITH_MPI_COMM 2
+#define SYMHEAP_INIT_WITH_SHMEM 4
+#define SYMHEAP_INIT_WITH_UNIQUEID 8
+
+typedef struct {
+    char internal[SYMHEAP_UNIQUE_ID_BYTES];
+} symheap_uniqueid;
+
+/* Programs leave most of this uninitialised: only the fields that the flags name are read. */
+typedef struct {
+    int version;
+    void *mpi_comm; /* points to the communicator */
+    struct {
+        struct {
+            const symheap_uniqueid *id;
+            int myrank, nranks;
+        } uid_args;
+    } args;
+} symheap_init_attr;
+
+#define SYMHEAP_UNIQUEID_INITIALIZER {{0}}
+#define SYMHEAP_INIT_ATTR_INITIALIZER {1, NULL, {{NULL, -1, -1}}}
+
+#ifndef __CUDACC_RTC__
+SYMHEAP_HOST_INLINE int symheap_init_with(const char *call, unsigned int flags,
+                                          const symheap_init_attr *attr) {
+    if (flags & SYMHEAP_INIT_WITH_MPI_COMM)
+        return symheap_init_from_mpi(call, attr ? attr->mpi_comm : NULL);
+    if (!(flags & SYMHEAP_INIT_WITH_UNIQUEID)) return symheap_init(call);
+    if (!attr) return symheap_init_from_id(call, NULL, -1, -1);
+    return symheap_init_from_id(call, attr->args.uid_args.id, attr->args.uid_args.myrank,
+                                attr->args.uid_args.nranks);
+}
+#endif
+
+#define SYMHEAP_INIT_ATTR_API(X) \
+    SYMHEAP_HOST_INLINE int X##_init_attr(unsigned int flags, symheap_init_attr *attr) { \
+        return symheap_init_with(__func__, flags, attr); \
+    } \
+    SYMHEAP_HOST_INLINE int X##_init_status(void) { return symheap_status(); } \
+    SYMHEAP_HOST_INLINE int X##_get_uniqueid(symheap_uniqueid *id) { \
+        return symheap_unique_id(__func__, id); \
+    } \
+    SYMHEAP_HOST_INLINE int X##_set_attr_uniqueid_args( \
+        int myrank, int nranks, const symheap_uniqueid *id, symheap_init_attr *attr) { \
+        if (!attr) return 1; \
+        attr->args.uid_args.id = id; \
+        attr->args.uid_args.myrank = myrank; \
+        attr->args.uid_args.nranks = nranks; \
+        return 0; \
+    } \
+    SYMHEAP_HOST_INLINE int X##_set_attr_mpi_comm_args(void *mpi_comm, symheap_init_attr *attr) { \
+        if (!attr) return 1; \
+        attr->mpi_comm = mpi_comm; \
+        return 0; \
+    }
+
+#endif
