@@ -12,6 +12,7 @@ mod link;
 mod region;
 mod request;
 pub mod shm;
+pub mod tcp;
 #[cfg(test)]
 pub mod testing;
 

@@ -1,0 +1,189 @@
+//! The bytes on a connection: a hello, one byte of welcome, then frames in both directions.
+
+use crate::{Atomic, AtomicOp, Remote, Width};
+
+pub const HEADER_LEN: usize = 32;
+pub const HELLO_LEN: usize = 48;
+pub const WELCOME: u8 = b'+';
+/// The longest payload.
+pub const MAX_PAYLOAD: u32 = 1 << 30;
+
+/// Its last byte is the version of this format.
+const MAGIC: [u8; 8] = *b"symheap\x01";
+
+const ATOMIC_OPS: [AtomicOp; 7] = [
+    AtomicOp::Fetch,
+    AtomicOp::Swap,
+    AtomicOp::CompareSwap,
+    AtomicOp::Add,
+    AtomicOp::And,
+    AtomicOp::Or,
+    AtomicOp::Xor,
+];
+
+/// What PE `from` says first when it dials PE `to`.
+pub fn hello(secret: &[u8; 32], from: u32, to: u32) -> [u8; HELLO_LEN] {
+    let mut bytes = [0; HELLO_LEN];
+    bytes[..8].copy_from_slice(&MAGIC);
+    bytes[8..40].copy_from_slice(secret);
+    bytes[40..44].copy_from_slice(&to.to_le_bytes());
+    bytes[44..].copy_from_slice(&from.to_le_bytes());
+    bytes
+}
+
+/// The PE that sent `bytes`, if it holds the secret and meant to reach PE `me`.
+pub fn caller(bytes: &[u8; HELLO_LEN], secret: &[u8; 32], me: u32) -> Option<u32> {
+    let from = u32::from_le_bytes(field(bytes, 44));
+    // The time taken must not tell a stranger how much of the secret it has guessed.
+    let expected = hello(secret, from, me);
+    let difference = (bytes.iter().zip(expected)).fold(0, |sum, (found, due)| {
+        std::hint::black_box(sum | (found ^ due))
+    });
+    (difference == 0).then_some(from)
+}
+
+/// What a request asks of its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// `len` bytes of payload follow.
+    Write {
+        len: u32,
+    },
+    Store {
+        value: u64,
+        len: u8,
+    },
+    Read {
+        len: u32,
+    },
+    Atomic(Atomic),
+    Nop,
+}
+
+/// One header. Replies come in the order of their requests, so they need no ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Frame {
+    Request {
+        action: Action,
+        target: Remote,
+        /// A read is answered whatever this says.
+        wants_reply: bool,
+    },
+    /// The reply to anything but a read. For an atomic, `old` is the word's old value.
+    Done { old: u64 },
+    /// The reply to a read. `len` bytes of payload follow.
+    Data { len: u32 },
+    /// A request was out of range or misaligned. The connection ends here.
+    Refused {
+        target: Remote,
+        len: u32,
+        region_len: u64,
+    },
+    /// The sender is closing the connection on purpose.
+    Goodbye,
+}
+
+mod kind {
+    pub const WRITE: u8 = 1;
+    pub const STORE: u8 = 2;
+    pub const READ: u8 = 3;
+    pub const ATOMIC: u8 = 4;
+    pub const NOP: u8 = 5;
+    pub const DONE: u8 = 6;
+    pub const DATA: u8 = 7;
+    pub const REFUSED: u8 = 8;
+    pub const GOODBYE: u8 = 9;
+}
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+    std::array::from_fn(|i| bytes[at + i])
+}
+
+impl Frame {
+    /// Kind, reply flag, region and atomic operation (1 byte each), length (4), then offset,
+    /// value and compared value (8 each). All are little-endian.
+    pub fn encode(self) -> [u8; HEADER_LEN] {
+        let (mut place, mut flag, mut op, mut compare) = (Remote::default(), false, 0, 0);
+        let (kind, len, value) = match self {
+            Self::Request {
+                action,
+                target,
+                wants_reply,
+            } => {
+                (place, flag) = (target, wants_reply);
+                match action {
+                    Action::Write { len } => (kind::WRITE, len, 0),
+                    Action::Store { value, len } => (kind::STORE, len.into(), value),
+                    Action::Read { len } => (kind::READ, len, 0),
+                    Action::Atomic(atomic) => {
+                        op = ATOMIC_OPS.iter().take_while(|&&op| op != atomic.op).count() as u8;
+                        compare = atomic.compare;
+                        (kind::ATOMIC, atomic.width.bytes() as u32, atomic.operand)
+                    }
+                    Action::Nop => (kind::NOP, 0, 0),
+                }
+            }
+            Self::Done { old } => (kind::DONE, 0, old),
+            Self::Data { len } => (kind::DATA, len, 0),
+            Self::Refused {
+                target,
+                len,
+                region_len,
+            } => {
+                place = target;
+                (kind::REFUSED, len, region_len)
+            }
+            Self::Goodbye => (kind::GOODBYE, 0, 0),
+        };
+        let mut bytes = [0; HEADER_LEN];
+        bytes[..4].copy_from_slice(&[kind, flag.into(), place.region, op]);
+        bytes[4..8].copy_from_slice(&len.to_le_bytes());
+        bytes[8..16].copy_from_slice(&place.offset.to_le_bytes());
+        bytes[16..24].copy_from_slice(&value.to_le_bytes());
+        bytes[24..].copy_from_slice(&compare.to_le_bytes());
+        bytes
+    }
+
+    /// `None` for garbage, and for a length that no sender may use.
+    pub fn decode(bytes: &[u8; HEADER_LEN]) -> Option<Self> {
+        let [kind, flag, region, op] = field(bytes, 0);
+        let len = u32::from_le_bytes(field(bytes, 4));
+        let [offset, value, compare] = [8, 16, 24].map(|at| u64::from_le_bytes(field(bytes, at)));
+        let target = Remote { region, offset };
+        let request = |action| {
+            (flag <= 1).then_some(Self::Request {
+                action,
+                target,
+                wants_reply: flag == 1,
+            })
+        };
+        match (kind, len) {
+            (kind::WRITE, 1..=MAX_PAYLOAD) => request(Action::Write { len }),
+            (kind::STORE, 1..=8) => request(Action::Store {
+                value,
+                len: len as u8,
+            }),
+            (kind::READ, 1..=MAX_PAYLOAD) => request(Action::Read { len }),
+            (kind::ATOMIC, 4 | 8) => request(Action::Atomic(Atomic {
+                op: *ATOMIC_OPS.get(usize::from(op))?,
+                width: if len == 4 {
+                    Width::Bits32
+                } else {
+                    Width::Bits64
+                },
+                operand: value,
+                compare,
+            })),
+            (kind::NOP, 0) => request(Action::Nop),
+            (kind::DONE, 0) => Some(Self::Done { old: value }),
+            (kind::DATA, 1..=MAX_PAYLOAD) => Some(Self::Data { len }),
+            (kind::REFUSED, _) => Some(Self::Refused {
+                target,
+                len,
+                region_len: value,
+            }),
+            (kind::GOODBYE, 0) => Some(Self::Goodbye),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The faces that the runtime sees.
+
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use super::frame::{HEADER_LEN, MAX_PAYLOAD};
+use super::progress::Progress;
+use super::requests::MAX_COPIED;
+use super::session::Completions;
+use crate::shm::ShmLink;
+use crate::{Endpoint, Error, Limits, Link, WorkRequest};
+
+const LIMITS: Limits = Limits {
+    depth: 512,
+    max_message: MAX_PAYLOAD,
+    max_inline: MAX_COPIED,
+    reaches_unregistered: true,
+};
+
+/// The most that one link can make either end of one connection buffer.
+pub const MOST_BUFFERED: usize = LIMITS.depth as usize * (HEADER_LEN + MAX_COPIED as usize);
+
+/// Notices unsignalled posts that follow each other closely.
+#[derive(Default)]
+struct Burst {
+    posts: u32,
+    /// How many of the last posts went to `peer`.
+    run: u32,
+    peer: u32,
+    last_post: Duration,
+}
+
+impl Burst {
+    const GAP: Duration = Duration::from_micros(2);
+
+    fn add(&mut self, peer: u32, now: Duration) {
+        if now > self.last_post + Self::GAP {
+            self.end();
+        }
+        self.posts = self.posts.saturating_add(1);
+        self.run = if peer == self.peer {
+            self.run.saturating_add(1)
+        } else {
+            1
+        };
+        self.peer = peer;
+    }
+
+    fn end(&mut self) {
+        (self.posts, self.run) = (0, 0);
+    }
+
+    /// Longer than a put with its flag, or than the sends of one collective: those never wait.
+    fn is_long(&self) -> bool {
+        self.run > 3 || self.posts > 32
+    }
+}
+
+pub struct TcpEndpoint {
+    pub progress: Arc<Progress>,
+    pub description: String,
+}
+
+impl Endpoint for TcpEndpoint {
+    fn serve(&self) -> bool {
+        self.progress.shared.drive()
+    }
+
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+}
+
+pub struct TcpLink {
+    progress: Arc<Progress>,
+    index: usize,
+    me: u32,
+    /// The way to this PE itself, which is its peer 0.
+    own_memory: ShmLink,
+    completions: Completions,
+    /// Completions from other PEs that have yet to be polled.
+    due: usize,
+    burst: Burst,
+    /// Whether a post may have been left unsent since the last poll that drove the engine.
+    has_gathered: bool,
+}
+
+impl TcpLink {
+    pub fn new(
+        progress: Arc<Progress>,
+        index: usize,
+        me: u32,
+        own_memory: ShmLink,
+        completions: Completions,
+    ) -> Self {
+        Self {
+            progress,
+            index,
+            me,
+            own_memory,
+            completions,
+            due: 0,
+            burst: Burst::default(),
+            has_gathered: false,
+        }
+    }
+
+    fn take_completions(&mut self, into: &mut [u64]) -> usize {
+        let mut ready = (self.completions.lock()).unwrap_or_else(PoisonError::into_inner);
+        let count = into.len().min(ready.len());
+        for (slot, id) in into.iter_mut().zip(ready.drain(..count)) {
+            *slot = id;
+        }
+        self.due -= count;
+        count
+    }
+}
+
+impl Link for TcpLink {
+    fn limits(&self) -> Limits {
+        LIMITS
+    }
+
+    unsafe fn post(&mut self, peer: u32, chain: &[WorkRequest]) -> Result<(), Error> {
+        if peer == self.me || chain.is_empty() {
+            // SAFETY: the caller vouches for the chain.
+            return unsafe { self.own_memory.post(0, chain) };
+        }
+        let shared = &*self.progress.shared;
+        let signalled = chain.iter().filter(|r| r.completion.is_some()).count();
+        self.due += signalled;
+
+        // A send costs as much as a hundred posts, so a burst shares one. The next poll, serve
+        // or signalled post sends it, or else the progress thread after its nap.
+        let now = shared.now();
+        match signalled {
+            0 => self.burst.add(peer, now),
+            _ => self.burst.end(),
+        }
+        let gather = self.burst.is_long();
+        if gather {
+            self.has_gathered = true;
+            shared.attend(now);
+        }
+        // SAFETY: the caller vouches for the chain, and `drop` ends all use of its buffers.
+        let outcome = shared.with_engine(|e| unsafe { e.post(self.index, peer, chain, gather) });
+        self.burst.last_post = shared.now();
+        outcome
+    }
+
+    fn poll(&mut self, completions: &mut [u64]) -> Result<usize, Error> {
+        let mut count = self.own_memory.poll(completions)?;
+        if self.due > 0 {
+            count += self.take_completions(&mut completions[count..]);
+        }
+        if count > 0 {
+            return Ok(count);
+        }
+        if self.due > 0 || self.has_gathered {
+            self.has_gathered = false;
+            self.progress.shared.drive();
+            count = self.take_completions(completions);
+        }
+        if count == 0 {
+            self.progress.shared.check()?;
+        }
+        Ok(count)
+    }
+}
+
+impl Drop for TcpLink {
+    fn drop(&mut self) {
+        if !self.progress.is_inherited() {
+            (self.progress.shared).with_engine(|engine| engine.forget_link(self.index));
+        }
+    }
+}

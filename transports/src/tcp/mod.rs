@@ -1,0 +1,157 @@
+//! Peers reached over TCP, with the target's CPU doing the work.
+//!
+//! Two PEs share one connection, which the first request between them opens. Aligned words are
+//! written whole, except in the body of a payload of 16 KiB or more, which the kernel copies
+//! straight into place.
+
+mod door;
+mod engine;
+mod explain;
+mod frame;
+mod link;
+mod outbox;
+mod peer;
+mod progress;
+mod proof;
+mod requests;
+mod session;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod wire;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags};
+use serde::{Deserialize, Serialize};
+
+use self::engine::Engine;
+use self::explain::Names;
+use self::link::{MOST_BUFFERED, TcpEndpoint, TcpLink};
+use self::peer::Dialler;
+use self::progress::Progress;
+use self::proof::PROOF_LEN;
+use self::session::{Completions, Home};
+use self::socket::Socket;
+use self::wire::Span;
+use crate::shm::{Mapped, ShmLink};
+use crate::{Connected, Error, Exchange, FailureSink, Memory, Region, RegionId};
+
+/// It has no `Debug`, so that the secret cannot reach a log.
+#[derive(Clone)]
+pub struct Config {
+    /// The only address to listen on.
+    pub address: IpAddr,
+    /// Equal on all PEs. A connection that does not show it is dropped.
+    pub secret: [u8; 32],
+    /// How long work may wait with no byte moving. `None` is for ever.
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    address: SocketAddr,
+    links: usize,
+}
+
+/// Starts the transport on every PE. Only host memory is served, and only it may be the local
+/// side of a request.
+///
+/// On one host this costs one exchange and opens no connection. Between hosts, each PE also
+/// proves its path to one PE of the next host.
+pub fn connect(
+    exchange: &dyn Exchange,
+    config: Config,
+    regions: Vec<Region>,
+    links: usize,
+    sink: FailureSink,
+) -> Result<Connected, Error> {
+    let me = exchange.pe();
+    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
+    let epoll = Arc::new(epoll.map_err(|errno| out_of_resources(errno.into()))?);
+    let (listener, address) =
+        Socket::listen(config.address, config.timeout, &epoll).map_err(|cause| Error::Failed {
+            operation: format!("listening for tcp on {}", config.address),
+            cause: cause.to_string(),
+            remedy: "Check that this host has that address, and the limit on open files".into(),
+        })?;
+    let records = exchange.gather("tcp addresses", &Record { address, links })?;
+
+    // Start-up has one more link for the proof, and one more region for its target.
+    let completions: Vec<_> = (0..=links).map(|_| Completions::default()).collect();
+    let all_links = 1 + links + records.iter().map(|r| r.links).max().unwrap_or(0);
+    let partner = proof::partner(exchange);
+    let served: Vec<_> = regions.iter().map(served).collect();
+    let spans = served.iter().map(|mapped| {
+        mapped.map_or(Span::default(), |Mapped { address, len }| Span {
+            address,
+            len: len as usize,
+        })
+    });
+    // SAFETY: regions outlive the endpoint and its links, as `Endpoint` requires.
+    let mut home = unsafe {
+        Home::new(
+            spans.collect(),
+            completions.clone(),
+            all_links * MOST_BUFFERED,
+        )
+    };
+    if partner.is_some() {
+        home.add_spare_region(PROOF_LEN);
+    }
+    let names = Names {
+        hosts: (0..exchange.n_pes())
+            .map(|pe| exchange.host_name(pe).into())
+            .collect(),
+        regions: regions.iter().map(|region| region.name).collect(),
+    };
+    let dialler = Dialler {
+        me,
+        config,
+        addresses: records.iter().map(|record| record.address).collect(),
+        epoll: epoll.clone(),
+    };
+    let engine = Engine::new(listener, dialler, home, names);
+    let progress = Arc::new(Progress::start(engine, epoll, sink).map_err(out_of_resources)?);
+    let link = |index: usize| {
+        let own_memory = ShmLink::new(vec![served.clone()]);
+        TcpLink::new(
+            progress.clone(),
+            index,
+            me,
+            own_memory,
+            completions[index].clone(),
+        )
+    };
+
+    if let Some(partner) = partner {
+        proof::prove(exchange, link(links), partner, regions.len() as RegionId)?;
+        exchange.all_gather("tcp proof", Vec::new())?;
+    }
+    Ok(Connected {
+        links: (0..links).map(|index| Box::new(link(index)) as _).collect(),
+        endpoint: Arc::new(TcpEndpoint {
+            progress,
+            description: format!("tcp from {address}, connecting on first use"),
+        }),
+        nic_atomics: false,
+        qp_retries: 0,
+    })
+}
+
+fn served(region: &Region) -> Option<Mapped> {
+    (region.symmetric && matches!(region.memory, Memory::Host)).then_some(Mapped {
+        address: region.address,
+        len: region.len,
+    })
+}
+
+fn out_of_resources(cause: std::io::Error) -> Error {
+    Error::Failed {
+        operation: "starting the tcp progress thread".into(),
+        cause: cause.to_string(),
+        remedy: "Raise the limits on open files and on processes (ulimit -n, ulimit -u)".into(),
+    }
+}

@@ -1,0 +1,204 @@
+//! The system calls: sockets that never block, each watched by one epoll instance.
+
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::socket::{
+    self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, setsockopt, sockopt,
+};
+
+use super::wire::{Fault, Span, Wire};
+
+const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
+const _: () = assert!(size_of::<Span>() == size_of::<libc::iovec>());
+
+/// Who an epoll event is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token {
+    Door,
+    Visitor(u32),
+    Peer(u32),
+}
+
+impl Token {
+    fn encode(self) -> u64 {
+        match self {
+            Self::Door => 0,
+            Self::Visitor(number) => 1 << 32 | u64::from(number),
+            Self::Peer(pe) => 2 << 32 | u64::from(pe),
+        }
+    }
+
+    pub fn of(event: &EpollEvent) -> Self {
+        match (event.data() >> 32, event.data() as u32) {
+            (0, _) => Self::Door,
+            (1, number) => Self::Visitor(number),
+            (_, pe) => Self::Peer(pe),
+        }
+    }
+}
+
+pub struct Socket {
+    fd: OwnedFd,
+    epoll: Arc<Epoll>,
+    watch: (Token, EpollFlags),
+}
+
+/// A large job needs a descriptor for each peer, which the usual soft limit does not allow.
+fn with_more_descriptors<T>(open: impl Fn() -> nix::Result<T>) -> nix::Result<T> {
+    open().or_else(|errno| {
+        if errno != Errno::EMFILE {
+            return Err(errno);
+        }
+        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(|_| errno)?;
+        open()
+    })
+}
+
+fn open(address: IpAddr) -> nix::Result<OwnedFd> {
+    let family = match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
+    };
+    with_more_descriptors(|| socket::socket(family, SockType::Stream, FLAGS, None))
+}
+
+/// Accepted sockets inherit these from the listener.
+fn configure(fd: &OwnedFd, timeout: Option<Duration>) -> nix::Result<()> {
+    setsockopt(fd, sockopt::TcpNoDelay, &true)?;
+    // Only the kernel knows of a write that it has taken and cannot deliver.
+    let millis = timeout.map_or(0, |timeout| timeout.as_millis().clamp(1, i32::MAX as u128));
+    setsockopt(fd, sockopt::TcpUserTimeout, &(millis as u32))
+}
+
+impl Socket {
+    fn watched(fd: OwnedFd, epoll: &Arc<Epoll>, token: Token) -> nix::Result<Self> {
+        let flags = EpollFlags::EPOLLIN;
+        epoll.add(&fd, EpollEvent::new(flags, token.encode()))?;
+        Ok(Self {
+            fd,
+            epoll: epoll.clone(),
+            watch: (token, flags),
+        })
+    }
+
+    /// Listens on a port that the kernel picks.
+    pub fn listen(
+        address: IpAddr,
+        timeout: Option<Duration>,
+        epoll: &Arc<Epoll>,
+    ) -> std::io::Result<(Self, SocketAddr)> {
+        let fd = open(address)?;
+        configure(&fd, timeout)?;
+        let any_port = SockaddrStorage::from(SocketAddr::new(address, 0));
+        socket::bind(fd.as_raw_fd(), &any_port)?;
+        socket::listen(&fd, Backlog::MAXALLOWABLE)?;
+        let listener = TcpListener::from(fd);
+        let bound = listener.local_addr()?;
+        Ok((Self::watched(listener.into(), epoll, Token::Door)?, bound))
+    }
+
+    pub fn accept(&self, token: Token) -> nix::Result<Self> {
+        let fd = with_more_descriptors(|| socket::accept4(self.fd.as_raw_fd(), FLAGS))?;
+        // SAFETY: accept4 has just made this descriptor.
+        Self::watched(unsafe { OwnedFd::from_raw_fd(fd) }, &self.epoll, token)
+    }
+
+    /// Starts to connect. A failure that comes later is the error of the first send.
+    pub fn dial(
+        to: SocketAddr,
+        timeout: Option<Duration>,
+        epoll: &Arc<Epoll>,
+        token: Token,
+    ) -> nix::Result<Self> {
+        let fd = open(to.ip())?;
+        configure(&fd, timeout)?;
+        match socket::connect(fd.as_raw_fd(), &SockaddrStorage::from(to)) {
+            Ok(()) | Err(Errno::EINPROGRESS | Errno::EINTR) => Self::watched(fd, epoll, token),
+            Err(errno) => Err(errno),
+        }
+    }
+
+    /// Chooses the events to report. It costs a system call only if something changes.
+    pub fn watch(&mut self, token: Token, readable: bool, writable: bool) -> Result<(), Fault> {
+        let mut flags = EpollFlags::empty();
+        flags.set(EpollFlags::EPOLLIN, readable);
+        flags.set(EpollFlags::EPOLLOUT, writable);
+        if self.watch != (token, flags) {
+            let mut event = EpollEvent::new(flags, token.encode());
+            (self.epoll.modify(&self.fd, &mut event)).map_err(Fault::Os)?;
+            self.watch = (token, flags);
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<usize, Fault> {
+        // SAFETY: the span is a slice.
+        unsafe { self.send(&[Span::of(bytes)]) }
+    }
+
+    pub fn read(&mut self, bytes: &mut [u8]) -> Result<usize, Fault> {
+        // SAFETY: the span is a slice.
+        unsafe { self.receive(&[Span::of_mut(bytes)]) }
+    }
+}
+
+fn message(spans: &[Span]) -> libc::msghdr {
+    // SAFETY: all zeroes is a message with no address and no control data.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = spans.as_ptr() as *mut libc::iovec;
+    message.msg_iovlen = spans.len() as _;
+    message
+}
+
+fn bytes_moved(result: isize) -> Result<usize, Fault> {
+    match Errno::result(result) {
+        Ok(bytes) => Ok(bytes as usize),
+        Err(Errno::EAGAIN | Errno::EINTR) => Ok(0),
+        Err(errno) => Err(Fault::Os(errno)),
+    }
+}
+
+impl Wire for Socket {
+    unsafe fn send(&mut self, spans: &[Span]) -> Result<usize, Fault> {
+        // A C program does not ignore SIGPIPE.
+        let (fd, flags) = (self.fd.as_raw_fd(), libc::MSG_NOSIGNAL);
+        // SAFETY: the caller vouches for the spans.
+        bytes_moved(unsafe {
+            match spans {
+                [span] => libc::send(fd, span.address as _, span.len, flags),
+                _ => libc::sendmsg(fd, &message(spans), flags),
+            }
+        })
+    }
+
+    unsafe fn receive(&mut self, spans: &[Span]) -> Result<usize, Fault> {
+        let fd = self.fd.as_raw_fd();
+        // SAFETY: the caller vouches for the spans.
+        let result = unsafe {
+            match spans {
+                [span] => libc::recv(fd, span.address as _, span.len, 0),
+                _ => libc::recvmsg(fd, &mut message(spans), 0),
+            }
+        };
+        match result {
+            0 => Err(Fault::Closed),
+            _ => bytes_moved(result),
+        }
+    }
+}
+
+impl Drop for Socket {
+    /// Closing is not enough: a forked child may hold the descriptor too.
+    fn drop(&mut self) {
+        let _ = self.epoll.delete(self.fd.as_fd());
+        let _ = socket::shutdown(self.fd.as_raw_fd(), socket::Shutdown::Both);
+    }
+}
