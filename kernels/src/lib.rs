@@ -1,4 +1,35 @@
-//! The symheap headers, the layout that kernels share with the host, and a build.rs helper for nvcc.
+//! The symheap headers, and a `build.rs` helper that compiles kernels against them.
+//!
+//! ```no_run
+//! // build.rs. The program then loads concat!(env!("OUT_DIR"), "/ring.ptx").
+//! fn main() -> Result<(), symheap_kernels::Error> {
+//!     symheap_kernels::Build::new("src/ring.cu").compile()?;
+//!     Ok(())
+//! }
+//! ```
 
+#![allow(clippy::needless_doctest_main)]
+
+mod compile;
 #[doc(hidden)]
 pub mod layout;
+mod nvcc;
+
+use std::path::Path;
+
+pub use compile::Build;
+pub use nvcc::{Error, find_nvcc};
+
+/// The folder that holds `shmem.h` and `nvshmem.h`, for `-I`. It is part of this crate's source, so
+/// it is for build scripts, not for installed programs.
+pub fn include_dir() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/include"))
+}
+
+/// The kernel that performs one [`layout::Command`], which is its only parameter.
+#[doc(hidden)]
+pub mod builtin {
+    /// For sm_75 and newer, and CUDA 12.0 and newer. The module must be bound before a launch.
+    pub const PTX: &str = include_str!("../builtin/command.ptx");
+    pub const KERNEL: &str = "symheap_command";
+}

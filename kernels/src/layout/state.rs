@@ -84,17 +84,17 @@ shared! {
             /// One more than the last ticket whose target is also reached by stores.
             pub mixed_until: u64,
             /// Set once a non-blocking get has used the ring.
-            pub has_gets: u32,
+            pub has_gets: u64,
             /// Elects the thread that fills in the fault record.
             pub fault_claim: u32,
             /// Elects the thread whose status ends the job.
             pub exit_claim: u32,
-            pub after_claims: [u32; 23],
+            pub after_claims: [u32; 22],
             pub next_cell: u64,
             pub next_chunk: u64,
             pub after_next_chunk: [u64; 14],
-            pub cells: [Lease; CELLS],
-            pub chunks: [Lease; ARENA_CHUNKS],
+            /// The cells, then the chunks.
+            pub leases: [Lease; CELLS + ARENA_CHUNKS],
         }
     }
 }

@@ -1,0 +1,149 @@
+// The built-in kernel: one launch performs one Command, for calls on streams and for host calls on
+// GPU memory. Its PTX is checked in, so that building symheap needs no nvcc.
+#include "symheap/device.cuh"
+
+using namespace symheap::device;
+
+namespace {
+
+constexpr Scope kBlock = Scope::Block;
+
+__device__ const char kCall[] = "a call on a stream";
+
+// Blocks take turns at the pieces for a mapped peer. For the proxy, one record says it all.
+__device__ void transfer(const Command &c, bool is_put, Mode mode) {
+  const u64 bytes = total_bytes(c.count, c.element_size);
+  const u64 local = is_put ? c.source : c.dest;
+  const u64 target = check_transfer(kCall, at(is_put ? c.dest : c.source), at(local), bytes, c.pe);
+  const bool one_record = !mapped_heap(c.pe) && nic_reaches(at(local));
+  const u64 piece = one_record ? bytes : kCommandPieceBytes;
+#pragma unroll 1
+  for (u64 done = blockIdx.x * piece; done < bytes; done += gridDim.x * piece) {
+    const u64 length = lesser(piece, bytes - done);
+    if (is_put) put_at<kBlock>(target + done, at(local + done), length, c.pe, mode);
+    else get_at<kBlock>(at(local + done), target + done, length, c.pe, mode);
+  }
+}
+
+template <class Word>
+__device__ void store(const Command &c) { p(kCall, at<Word>(c.dest), Word(c.value), c.pe); }
+
+template <class Word>
+__device__ void atomic(const Command &c) {
+  const u64 target = check_atomic(kCall, at(c.dest), sizeof(Word), c.pe);
+  const AtomicOp op = AtomicOp(c.operation);
+  if (!c.result && op != AtomicOp::CompareSwap) return update_at(op, target, Word(c.value), c.pe);
+  const Word old = fetch_at(op, target, Word(c.value), Word(c.compare), c.pe);
+  if (c.result) *at<u64>(c.result) = old;
+}
+
+// Every integer as an unsigned 64-bit one in the same order, so that one loop compares them all.
+__device__ u64 in_order(const Command &c, u64 bits) {
+  return bits << (64 - 8 * c.element_size) ^ u64(c.scalar == Scalar::Signed) << 63;
+}
+
+// Calls `use` with a value of the unsigned type that is `size` bytes wide.
+template <class Use>
+__device__ void with_width(u32 size, Use use) {
+  if (size == 1) use(u8());
+  else if (size == 2) use(u16());
+  else if (size == 4) use(u32());
+  else use(u64());
+}
+
+__device__ void wait_for_all(const Command &c) {
+  check_words(kCall, at(c.dest), c.element_size, c.count);
+  check_comparison(kCall, int(c.operation));
+#pragma unroll 1
+  for (u64 i = 0; i < c.count; i++) {
+    if (c.status && at<int>(c.status)[i]) continue;
+    for (Spin spin;; spin.pause(kCall)) {
+      u64 seen, value = c.value;
+      with_width(c.element_size, [&](auto word) {
+        seen = look_at(at<decltype(word)>(c.dest) + i);
+        if (c.source) value = at<decltype(word)>(c.source)[i];
+      });
+      if (holds(in_order(c, seen), int(c.operation), in_order(c, value))) break;
+    }
+  }
+  flush_arrivals();
+}
+
+// Sums of floats get a wide loop each. The rest share one loop for each type, which keeps the PTX,
+// and so the time that the driver takes to compile it, small.
+__device__ __noinline__ void fold_any(ReduceOp op, Scalar scalar, u32 size, char *out, const char *a,
+                                      const char *b, u64 bytes) {
+  const auto narrow = [=](auto element) {
+    fold_elements<kBlock, decltype(element)>(op, out, a, b, 0, bytes);
+  };
+  const auto real = [=](auto element) {
+    if (op == ReduceOp::Sum) WideFold<kBlock, ReduceOp::Sum, decltype(element)>()(out, a, b, bytes);
+    else narrow(element);
+  };
+  if (scalar == Scalar::Unsigned) with_width(size, narrow);
+  else if (scalar == Scalar::BFloat) real(BFloat());
+  else if (scalar == Scalar::Float) size == 2 ? real(Half()) : size == 4 ? real(float()) : real(double());
+  else if (size == 1) narrow(static_cast<signed char>(0));
+  else size == 2 ? narrow(short()) : size == 4 ? narrow(i32()) : narrow(i64());
+}
+
+__device__ void reduction(const Command &c) {
+  const auto fold = [op = ReduceOp(c.operation), scalar = c.scalar, size = c.element_size](
+                        char *out, const char *a, const char *b, u64 bytes) {
+    fold_any(op, scalar, size, out, a, b, bytes);
+  };
+  reduce_with<kBlock>(kCall, c.team, at(c.dest), at(c.source), c.count, c.element_size,
+                      c.kind == CommandKind::ReduceScatter, fold);
+}
+
+}  // namespace
+
+// Launch it in the shape that Command::launch_shape gives.
+extern "C" __global__ void __launch_bounds__(kCommandThreads) symheap_command(const Command c) {
+  using Kind = CommandKind;
+  void *dest = at(c.dest);
+  const void *source = at(c.source);
+  const u64 size = c.element_size;
+  const bool nbi = c.kind == Kind::PutNbi || c.kind == Kind::GetNbi || c.kind == Kind::PutSignalNbi;
+  const Mode mode = nbi ? Mode::Nonblocking : Mode::Blocking;
+  switch (c.kind) {
+    case Kind::Put:
+    case Kind::PutNbi:
+    case Kind::Get:
+    case Kind::GetNbi:
+      return transfer(c, c.kind == Kind::Put || c.kind == Kind::PutNbi, mode);
+    case Kind::StridedPut:
+      return iput<kBlock>(kCall, dest, source, c.dest_stride, c.source_stride, c.count, size, c.pe);
+    case Kind::StridedGet:
+      return iget<kBlock>(kCall, dest, source, c.dest_stride, c.source_stride, c.count, size, c.pe);
+    case Kind::PutSignal:
+    case Kind::PutSignalNbi:
+      return put_signal<kBlock>(kCall, dest, source, c.count, size, at(c.signal), c.value,
+                                int(c.operation), c.pe, mode);
+    case Kind::Signal:
+      return signal_op(kCall, at(c.signal), c.value, int(c.operation), c.pe);
+    case Kind::Store:
+      return with_width(c.element_size, [&](auto word) { store<decltype(word)>(c); });
+    case Kind::Atomic:
+      return size == 4 ? atomic<u32>(c) : atomic<u64>(c);
+    case Kind::Wait:
+      return wait_for_all(c);
+    case Kind::Fence:
+      return fence(kCall);
+    case Kind::Quiet:
+      return quiet(kCall);
+    case Kind::Barrier:
+      return barrier<kBlock>(kCall, c.team);
+    case Kind::Sync:
+      return sync<kBlock>(kCall, c.team);
+    case Kind::Broadcast:
+      return broadcast<kBlock>(kCall, c.team, dest, source, c.count, size, c.pe);
+    case Kind::Fcollect:
+    case Kind::Alltoall:
+      return gather_from_all<kBlock>(kCall, c.team, dest, source, total_bytes(c.count, size),
+                                     c.kind == Kind::Alltoall);
+    case Kind::Reduce:
+    case Kind::ReduceScatter:
+      return reduction(c);
+  }
+}

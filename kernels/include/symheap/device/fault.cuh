@@ -1,0 +1,65 @@
+// Ending a kernel that cannot go on. Returning instead would let it compute on garbage.
+#pragma once
+
+#include "memory.cuh"
+
+namespace symheap {
+namespace device {
+
+// There is no staging area to report to, so this borrows the driver's message for assert.
+SYMHEAP_FAST void report_unbound(const char *call) {
+  const char *message =
+      "symheap is not initialised for this kernel: call init, pick a GPU, and allocate GPU memory "
+      "or call barrier_all before launching it; for a module loaded through the driver API, call "
+      "shmemx_cumodule_init";
+#ifdef __CUDACC_RTC__
+  __assertfail(message, "symheap", 0, call, sizeof(char));
+#else
+  __assert_fail(message, "symheap", 0, call);
+#endif
+}
+
+// Records the cause for the host, which words it, and traps. FaultKind says what the values are.
+[[noreturn]] SYMHEAP_SLOW void fail(const char *call, FaultKind kind, u64 value, u64 detail) {
+  if (!symheap_state.bound) {
+    report_unbound(call);
+  } else if (atomicExch(&scratch()->fault_claim, 1u) == 0) {
+    Fault *fault = &control()->fault;
+#pragma unroll 1
+    for (u32 i = 0; i < kCallNameBytes && call[i]; i++) fault->call[i] = u8(call[i]);
+    fault->block[0] = blockIdx.x, fault->block[1] = blockIdx.y, fault->block[2] = blockIdx.z;
+    fault->thread[0] = threadIdx.x, fault->thread[1] = threadIdx.y, fault->thread[2] = threadIdx.z;
+    fault->value = value;
+    fault->detail = detail;
+    fence_system();  // Pairs with the host's acquiring load of `kind`.
+    store_relaxed(&fault->kind, u32(kind));
+    fence_system();  // A trap may discard stores that are still on their way.
+  } else {
+    // A trap here would also end the thread that is writing the record.
+    while (load_relaxed(&control()->fault.kind) == 0) __nanosleep(200);
+  }
+  __trap();
+  __builtin_unreachable();
+}
+
+// Paces a polling loop, and ends it when the job has failed.
+class Spin {
+ public:
+  SYMHEAP_FAST void pause(const char *call) {
+    polls_++;
+    if (polls_ < kEagerPolls) return;
+    __nanosleep(polls_ < kPollsPerCheck ? 32 : 256);
+    // The flag is across PCIe, so it is read seldom.
+    if (polls_ % kPollsPerCheck == 0 && load_relaxed(&control()->abort)) {
+      fail(call, FaultKind::Aborted, 0, 0);
+    }
+  }
+
+ private:
+  static constexpr u32 kEagerPolls = 8;
+  static constexpr u32 kPollsPerCheck = 128;
+  u32 polls_ = 0;
+};
+
+}  // namespace device
+}  // namespace symheap

@@ -1,0 +1,62 @@
+// The threads that make one call together.
+#pragma once
+
+#include "state.cuh"
+
+namespace symheap {
+namespace device {
+
+enum class Scope { Thread, Warp, Block };
+
+constexpr u32 kWarpThreads = 32;
+
+template <Scope S> struct Group;
+
+template <> struct Group<Scope::Thread> {
+  static SYMHEAP_FAST u32 rank() { return 0; }
+  static SYMHEAP_FAST u32 size() { return 1; }
+  static SYMHEAP_FAST void sync() {}
+  static SYMHEAP_FAST u32 from_leader(u32 value) { return value; }
+
+  // A group's crews are its largest parts that can share a value without shared memory.
+  static constexpr Scope kCrew = Scope::Thread;
+  static SYMHEAP_FAST u32 crew() { return 0; }
+  static SYMHEAP_FAST u32 crews() { return 1; }
+};
+
+template <> struct Group<Scope::Block> {
+  static SYMHEAP_FAST u32 rank() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  }
+  static SYMHEAP_FAST u32 size() { return blockDim.x * blockDim.y * blockDim.z; }
+  static SYMHEAP_FAST void sync() { __syncthreads(); }
+
+  static constexpr Scope kCrew = Scope::Warp;
+  static SYMHEAP_FAST u32 crew() { return rank() / kWarpThreads; }
+  static SYMHEAP_FAST u32 crews() { return (size() + kWarpThreads - 1) / kWarpThreads; }
+};
+
+// The last warp of a block may be short.
+template <> struct Group<Scope::Warp> {
+  static SYMHEAP_FAST u32 rank() { return Group<Scope::Block>::rank() % kWarpThreads; }
+  static SYMHEAP_FAST u32 size() {
+    const u32 rest = Group<Scope::Block>::size() - (Group<Scope::Block>::rank() - rank());
+    return rest < kWarpThreads ? rest : kWarpThreads;
+  }
+  static SYMHEAP_FAST u32 mask() { return ~0u >> (kWarpThreads - size()); }
+  static SYMHEAP_FAST void sync() { __syncwarp(mask()); }
+  static SYMHEAP_FAST u32 from_leader(u32 value) {
+    sync();  // A shuffle alone does not order memory.
+    return __shfl_sync(mask(), value, 0);
+  }
+
+  static constexpr Scope kCrew = Scope::Warp;
+  static SYMHEAP_FAST u32 crew() { return 0; }
+  static SYMHEAP_FAST u32 crews() { return 1; }
+};
+
+template <Scope S>
+SYMHEAP_FAST bool is_leader() { return Group<S>::rank() == 0; }
+
+}  // namespace device
+}  // namespace symheap

@@ -1,0 +1,248 @@
+// Generated from kernels/src/layout by `cargo xtask generate`. Do not edit.
+#pragma once
+
+namespace symheap {
+namespace device {
+
+// NVRTC has no stdint.h.
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i32 = int;
+using i64 = long long;
+
+constexpr u32 kLayoutVersion = 1;
+constexpr u32 kGpuAtomics = 1;
+constexpr u32 kNeedsFlush = 2;
+constexpr u32 kUsesRing = 4;
+constexpr u64 kMaxTeams = 64;
+constexpr i32 kTeamWorld = 0;
+constexpr i32 kTeamShared = 1;
+constexpr i32 kTeamNode = 2;
+
+struct DeviceState {
+  u32 layout_version;
+  u32 bound;
+  i32 my_pe;
+  i32 n_pes;
+  u64 heap;
+  u64 heap_size;
+  u64 peer_heaps;
+  u64 scratch;
+  u64 teams;
+  u64 staging;
+  u32 flags;
+  u32 reserved;
+};
+static_assert(sizeof(DeviceState) == 72, "differs from Rust");
+
+struct Team {
+  i32 size;
+  i32 my_index;
+  i32 start;
+  i32 stride;
+  u64 members;
+};
+static_assert(sizeof(Team) == 24, "differs from Rust");
+
+struct Lease {
+  u64 turn;
+  u64 busy_until;
+};
+static_assert(sizeof(Lease) == 16, "differs from Rust");
+
+struct Scratch {
+  u64 next_ticket;
+  u64 after_next_ticket[15];
+  u64 consumed;
+  u64 completed;
+  u64 mixed_until;
+  u64 has_gets;
+  u32 fault_claim;
+  u32 exit_claim;
+  u32 after_claims[22];
+  u64 next_cell;
+  u64 next_chunk;
+  u64 after_next_chunk[14];
+  Lease leases[4224];
+};
+static_assert(sizeof(Scratch) == 67968, "differs from Rust");
+
+constexpr u64 kMaxPes = 16777216;
+constexpr u64 kBarrierRadix = 8;
+constexpr u64 kBarrierRounds = 8;
+constexpr u64 kInboxBytes = 4096;
+constexpr u64 kTileBytes = 32768;
+
+struct TeamArea {
+  u64 arrived[8][8];
+  u64 epoch;
+  u64 after_epoch[63];
+  u8 inbox[2][4096];
+  u8 tile[32768];
+};
+static_assert(sizeof(TeamArea) == 41984, "differs from Rust");
+
+constexpr u64 kCallNameBytes = 80;
+
+enum class FaultKind : u32 {
+  Aborted = 1,
+  BadPe = 2,
+  BadRange = 3,
+  Misaligned = 4,
+  BadTeam = 5,
+  BadRoot = 6,
+  BadComparison = 7,
+  BadSignalOp = 8,
+  NullBuffer = 9,
+  BadStride = 10,
+};
+
+struct Fault {
+  u32 kind;
+  u32 block[3];
+  u32 thread[3];
+  u32 reserved;
+  u64 value;
+  u64 detail;
+  u8 call[80];
+};
+static_assert(sizeof(Fault) == 128, "differs from Rust");
+
+constexpr u64 kRingOffset = 4096;
+constexpr u64 kRingSlots = 4096;
+constexpr u64 kSlotBytes = 64;
+constexpr u64 kCellsOffset = 266240;
+constexpr u64 kCells = 4096;
+constexpr u64 kCellBytes = 128;
+constexpr u64 kArenaOffset = 790528;
+constexpr u64 kArenaChunks = 128;
+constexpr u64 kChunkBytes = 16384;
+constexpr u64 kStagingBytes = 2887680;
+
+struct Control {
+  u64 consumed;
+  u64 after_consumed[15];
+  u64 completed;
+  u64 after_completed[15];
+  u32 abort;
+  u32 after_abort[31];
+  u32 exit_requested;
+  i32 exit_status;
+  Fault fault;
+};
+static_assert(sizeof(Control) == 520, "differs from Rust");
+
+constexpr u64 kRecordWords = 6;
+constexpr u32 kTagBits = 8;
+constexpr u64 kHeadNotify = 8;
+constexpr u64 kHeadStaging = 16;
+constexpr u64 kHeadSignal = 32;
+constexpr u64 kHeadSignalAdds = 64;
+constexpr u32 kHeadSizeShift = 8;
+constexpr u32 kHeadAtomicShift = 12;
+constexpr u32 kHeadTop3Shift = 16;
+constexpr u32 kHeadTop5Shift = 24;
+constexpr u32 kHeadPeShift = 32;
+
+enum class RecordKind : u32 {
+  Nop = 0,
+  Put = 1,
+  Get = 2,
+  Store = 3,
+  Atomic = 4,
+  Fence = 5,
+  Flush = 6,
+};
+
+enum class AtomicOp : u32 {
+  Fetch = 0,
+  Swap = 1,
+  CompareSwap = 2,
+  Add = 3,
+  And = 4,
+  Or = 5,
+  Xor = 6,
+};
+
+enum class SignalOp : u32 {
+  Set = 9,
+  Add = 10,
+};
+
+constexpr u32 kCommandThreads = 256;
+constexpr u64 kCommandPieceBytes = 65536;
+
+enum class CommandKind : u32 {
+  Put = 0,
+  Get = 1,
+  PutNbi = 2,
+  GetNbi = 3,
+  StridedPut = 4,
+  StridedGet = 5,
+  PutSignal = 6,
+  PutSignalNbi = 7,
+  Signal = 8,
+  Store = 9,
+  Atomic = 10,
+  Wait = 11,
+  Fence = 12,
+  Quiet = 13,
+  Barrier = 14,
+  Sync = 15,
+  Broadcast = 16,
+  Fcollect = 17,
+  Alltoall = 18,
+  Reduce = 19,
+  ReduceScatter = 20,
+};
+
+enum class Comparison : u32 {
+  Eq = 0,
+  Ne = 1,
+  Gt = 2,
+  Le = 3,
+  Lt = 4,
+  Ge = 5,
+};
+
+enum class ReduceOp : u32 {
+  And = 0,
+  Or = 1,
+  Xor = 2,
+  Min = 3,
+  Max = 4,
+  Sum = 5,
+  Prod = 6,
+};
+
+enum class Scalar : u32 {
+  Unsigned = 0,
+  Signed = 1,
+  Float = 2,
+  BFloat = 3,
+};
+
+struct Command {
+  CommandKind kind;
+  u32 operation;
+  Scalar scalar;
+  u32 element_size;
+  i32 pe;
+  i32 team;
+  u64 dest;
+  u64 source;
+  u64 count;
+  i64 dest_stride;
+  i64 source_stride;
+  u64 signal;
+  u64 value;
+  u64 compare;
+  u64 result;
+  u64 status;
+};
+static_assert(sizeof(Command) == 104, "differs from Rust");
+
+}  // namespace device
+}  // namespace symheap

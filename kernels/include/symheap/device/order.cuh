@@ -1,0 +1,37 @@
+// Fence and quiet. Both cover this thread's operations, and those of threads that it has
+// synchronised with.
+#pragma once
+
+#include "checks.cuh"
+#include "ring.cuh"
+
+namespace symheap {
+namespace device {
+
+SYMHEAP_FAST void fence(const char *call) {
+  check_bound(call);
+  fence_system();
+  if (!job_has(kUsesRing)) return;
+  // A later store to a mapped peer would overtake an atomic that is still with the proxy.
+  if (known_completed(load_relaxed_gpu(&scratch()->mixed_until))) {
+    post_bare(make_head(RecordKind::Fence));
+  } else {
+    drain_ring();
+  }
+}
+
+// Completes what went through the ring, and makes the data of non-blocking gets visible.
+SYMHEAP_FAST void complete_proxied() {
+  if (!job_has(kUsesRing)) return;
+  drain_ring();
+  if (job_has(kNeedsFlush) && load_relaxed_gpu(&scratch()->has_gets)) flush_by_proxy();
+}
+
+SYMHEAP_FAST void quiet(const char *call) {
+  check_bound(call);
+  fence_system();
+  complete_proxied();
+}
+
+}  // namespace device
+}  // namespace symheap

@@ -1,0 +1,94 @@
+// Puts and gets.
+#pragma once
+
+#include "checks.cuh"
+#include "proxied.cuh"
+
+namespace symheap {
+namespace device {
+
+// The caller synchronises the group around put_at and get_at. `bytes` is not 0.
+template <Scope S>
+SYMHEAP_FAST void put_at(u64 target, const char *source, u64 bytes, int pe, Mode mode) {
+  if (const u64 heap = mapped_heap(pe)) {
+    char *dest = at(heap + target);
+    __builtin_assume(__isGlobal(dest));
+    copy<S, Source::Private>(dest, source, bytes);
+  } else {
+    proxied_put<S>(target, source, bytes, pe, mode, NoSignal());
+  }
+}
+
+template <Scope S>
+SYMHEAP_FAST void get_at(char *dest, u64 target, u64 bytes, int pe, Mode mode) {
+  if (const u64 heap = mapped_heap(pe)) {
+    copy<S, Source::Shared>(dest, at(heap + target), bytes);
+  } else {
+    proxied_get<S>(dest, target, bytes, pe, mode);
+  }
+}
+
+// Returns the offset of the remote side.
+SYMHEAP_FAST u64 check_transfer(const char *call, const void *remote, const void *local, u64 bytes, int pe) {
+  check_pe(call, pe);
+  const u64 target = check_symmetric(call, remote, bytes);
+  check_local(call, local, bytes);
+  return target;
+}
+
+// A group's call begins and ends by synchronising it, so any thread may have written the buffer,
+// and any may use it next.
+template <Scope S>
+SYMHEAP_FAST void put(const char *call, void *dest, const void *source, size_t count, size_t size,
+                      int pe, Mode mode = Mode::Blocking) {
+  const u64 bytes = total_bytes(count, size);
+  const u64 target = check_transfer(call, dest, source, bytes, pe);
+  Group<S>::sync();  // The source is written.
+  if (bytes) put_at<S>(target, static_cast<const char *>(source), bytes, pe, mode);
+  Group<S>::sync();
+}
+
+template <Scope S>
+SYMHEAP_FAST void get(const char *call, void *dest, const void *source, size_t count, size_t size,
+                      int pe, Mode mode = Mode::Blocking) {
+  const u64 bytes = total_bytes(count, size);
+  const u64 target = check_transfer(call, source, dest, bytes, pe);
+  Group<S>::sync();
+  if (bytes) get_at<S>(static_cast<char *>(dest), target, bytes, pe, mode);
+  Group<S>::sync();
+}
+
+template <Scope S>
+SYMHEAP_FAST void put_nbi(const char *call, void *dest, const void *source, size_t count, size_t size, int pe) {
+  put<S>(call, dest, source, count, size, pe, Mode::Nonblocking);
+}
+
+template <Scope S>
+SYMHEAP_FAST void get_nbi(const char *call, void *dest, const void *source, size_t count, size_t size, int pe) {
+  get<S>(call, dest, source, count, size, pe, Mode::Nonblocking);
+}
+
+template <class T>
+SYMHEAP_FAST void p(const char *call, T *dest, typename Same<T>::type value, int pe) {
+  check_pe(call, pe);
+  const u64 target = check_words(call, dest, sizeof(T));
+  if (const u64 heap = mapped_heap(pe)) {
+    store_relaxed(at<Bits<T>>(heap + target), bit_cast<Bits<T>>(value));
+  } else {
+    post_store(target, bit_cast<Bits<T>>(value), sizeof(T), pe, NoSignal());
+  }
+}
+
+template <class T>
+SYMHEAP_FAST T g(const char *call, const T *source, int pe) {
+  check_pe(call, pe);
+  const u64 target = check_words(call, source, sizeof(T));
+  if (const u64 heap = mapped_heap(pe)) return bit_cast<T>(load_relaxed(at<Bits<T>>(heap + target)));
+  const u32 lease = fetch_into_lease(target, sizeof(T), 0, pe);
+  const Bits<T> value = load_relaxed(in_staging<Bits<T>>(staging_offset(lease)));
+  give_back(lease);
+  return bit_cast<T>(value);
+}
+
+}  // namespace device
+}  // namespace symheap

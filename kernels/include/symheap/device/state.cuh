@@ -1,0 +1,44 @@
+// The state that the host gives each module, and what it points to.
+#pragma once
+
+#include "layout.cuh"
+
+// Fast paths are inlined. Slow paths are not, so that a kernel with many calls holds them once.
+#define SYMHEAP_FAST __device__ __forceinline__
+#define SYMHEAP_SLOW inline __device__ __noinline__
+
+// Without -rdc each file is a module with a state of its own; with it, linked files share one.
+// It starts unbound, with no PEs and no heap, so that every argument check fails.
+extern "C" {
+#ifdef __CUDACC_RDC__
+inline
+#endif
+__constant__ symheap::device::DeviceState symheap_state = {
+    symheap::device::kLayoutVersion, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
+}
+
+namespace symheap {
+namespace device {
+
+SYMHEAP_FAST u64 address_of(const void *pointer) { return reinterpret_cast<u64>(pointer); }
+
+template <class T = char>
+SYMHEAP_FAST T *at(u64 address) { return reinterpret_cast<T *>(address); }
+
+template <class T = char>
+SYMHEAP_FAST T *in_heap(u64 offset) { return at<T>(symheap_state.heap + offset); }
+
+template <class T = char>
+SYMHEAP_FAST T *in_staging(u64 offset) { return at<T>(symheap_state.staging + offset); }
+
+SYMHEAP_FAST Control *control() { return in_staging<Control>(0); }
+SYMHEAP_FAST Scratch *scratch() { return at<Scratch>(symheap_state.scratch); }
+SYMHEAP_FAST bool job_has(u32 flag) { return (symheap_state.flags & flag) != 0; }
+
+// Where loads and stores reach a PE's heap, or 0. The table never changes while a kernel runs.
+SYMHEAP_FAST u64 mapped_heap(int pe) { return __ldg(at<const u64>(symheap_state.peer_heaps) + pe); }
+
+SYMHEAP_FAST u64 lesser(u64 a, u64 b) { return a < b ? a : b; }
+
+}  // namespace device
+}  // namespace symheap
