@@ -82,9 +82,6 @@ SYMHEAP_MEETING(SYMHEAP_BOTH, nvshmem_sync, sync)
 
 #ifdef SYMHEAP_HAS_HALVES
 SYMHEAP_COMMON_HALVES_API(nvshmem)
-#ifdef __CUDACC__
-SYMHEAP_SWAPS(SYMHEAP_THREAD, nvshmem_half, __half, SYMHEAP_FLOAT)
-#endif
 #endif
 
 #ifndef __CUDACC_RTC__

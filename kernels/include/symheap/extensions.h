@@ -24,15 +24,15 @@
     SYMHEAP_SIGNAL_OP(SYMHEAP_BOTH, X) \
     SYMHEAP_INLINE void X##_flush(void) { SYMHEAP_ORDER(quiet); }
 
-/* One thread orders or completes for all: the first MEET makes their work its own. */
-#define SYMHEAP_JOINT_ORDER(NAME, VERB, MEET, IS_FIRST) \
+/* One thread orders or completes for all: the first sync makes their work its own. */
+#define SYMHEAP_JOINT_ORDER(F, NAME, VERB) \
     SYMHEAP_DEVICE_INLINE void NAME(void) { \
-        MEET; \
-        if (IS_FIRST) symheap::device::VERB(__func__); \
-        MEET; \
+        symheap::device::Group<F##_SCOPE>::sync(); \
+        if (symheap::device::is_leader<F##_SCOPE>()) symheap::device::VERB(__func__); \
+        symheap::device::Group<F##_SCOPE>::sync(); \
     }
 
-#define SYMHEAP_JOINT_FORM(F, X, SUFFIX, MEET, IS_FIRST) \
+#define SYMHEAP_JOINT_FORM(F, X, SUFFIX) \
     SYMHEAP_EXTENDED_FORM(F, X, SYMHEAP_COPIES) \
     SYMHEAP_DEVICE_INLINE void X##_barrier_all##SUFFIX(void) { \
         SYMHEAP_MEET(F, barrier, SYMHEAP_TEAM_WORLD); \
@@ -40,16 +40,13 @@
     SYMHEAP_DEVICE_INLINE void X##_sync_all##SUFFIX(void) { \
         SYMHEAP_MEET(F, sync, SYMHEAP_TEAM_WORLD); \
     } \
-    SYMHEAP_JOINT_ORDER(X##_fence##SUFFIX, fence, MEET, IS_FIRST) \
-    SYMHEAP_JOINT_ORDER(X##_quiet##SUFFIX, quiet, MEET, IS_FIRST) \
-    SYMHEAP_JOINT_ORDER(X##_flush##SUFFIX, quiet, MEET, IS_FIRST)
-
-#define SYMHEAP_THREAD_IN_BLOCK \
-    (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z))
+    SYMHEAP_JOINT_ORDER(F, X##_fence##SUFFIX, fence) \
+    SYMHEAP_JOINT_ORDER(F, X##_quiet##SUFFIX, quiet) \
+    SYMHEAP_JOINT_ORDER(F, X##_flush##SUFFIX, quiet)
 
 #define SYMHEAP_DEVICE_EXTENSIONS(X) \
-    SYMHEAP_JOINT_FORM(SYMHEAP_WARP, X, _warp, __syncwarp(), SYMHEAP_THREAD_IN_BLOCK % 32 == 0) \
-    SYMHEAP_JOINT_FORM(SYMHEAP_BLOCK, X, _block, __syncthreads(), SYMHEAP_THREAD_IN_BLOCK == 0) \
+    SYMHEAP_JOINT_FORM(SYMHEAP_WARP, X, _warp) \
+    SYMHEAP_JOINT_FORM(SYMHEAP_BLOCK, X, _block) \
     SYMHEAP_NAMED(SYMHEAP_REALS, SYMHEAP_ADDS, SYMHEAP_THREAD, X)
 
 #define SYMHEAP_DEVICE_HALVES_EXTENSIONS(X) \

@@ -46,15 +46,16 @@
     SYMHEAP_HOST_INLINE RESULT NAME##_on_stream(__VA_ARGS__, symheap_stream stream)
 #define SYMHEAP_STREAM_DO(on_host, on_device, on_stream) on_stream
 
+/* Device-only bodies are empty in the host pass, which would instantiate all their templates. */
 #define SYMHEAP_THREAD(RESULT, NAME, ...) SYMHEAP_DEVICE_INLINE RESULT NAME(__VA_ARGS__)
-#define SYMHEAP_THREAD_DO(on_host, on_device, on_stream) on_device
+#define SYMHEAP_THREAD_DO(on_host, on_device, on_stream) SYMHEAP_EITHER((void)0, on_device)
 
 #define SYMHEAP_WARP(RESULT, NAME, ...) SYMHEAP_DEVICE_INLINE RESULT NAME##_warp(__VA_ARGS__)
-#define SYMHEAP_WARP_DO(on_host, on_device, on_stream) on_device
+#define SYMHEAP_WARP_DO(on_host, on_device, on_stream) SYMHEAP_EITHER((void)0, on_device)
 #define SYMHEAP_WARP_SCOPE symheap::device::Scope::Warp
 
 #define SYMHEAP_BLOCK(RESULT, NAME, ...) SYMHEAP_DEVICE_INLINE RESULT NAME##_block(__VA_ARGS__)
-#define SYMHEAP_BLOCK_DO(on_host, on_device, on_stream) on_device
+#define SYMHEAP_BLOCK_DO(on_host, on_device, on_stream) SYMHEAP_EITHER((void)0, on_device)
 #define SYMHEAP_BLOCK_SCOPE symheap::device::Scope::Block
 
 #ifndef __CUDACC_RTC__
