@@ -8,6 +8,7 @@
 pub mod cpu;
 mod error;
 mod exchange;
+pub mod ibrc;
 mod link;
 mod region;
 mod request;

@@ -6,7 +6,11 @@
 
 use xtask::{Result, cargo, run};
 
+use crate::{setup, verbs_bindings};
+
 pub fn generate() -> Result {
+    setup::packages(verbs_bindings::NEEDS);
+    verbs_bindings::generate()?;
     run(cargo("test")
         .args(["--workspace", "--tests", "--quiet", "generated_"])
         .env("_SYMHEAP_GENERATE", "1"))

@@ -4,6 +4,7 @@ mod demo;
 mod generate;
 mod setup;
 mod test;
+mod verbs_bindings;
 
 use std::ffi::OsString;
 use std::path::Path;

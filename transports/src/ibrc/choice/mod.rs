@@ -1,0 +1,122 @@
+//! Chooses ports for the whole job, before anything is connected.
+
+mod filter;
+mod offer;
+mod pci;
+mod plan;
+mod port;
+mod refusal;
+mod survey;
+
+use std::time::{Duration, Instant};
+
+pub use filter::PortFilter;
+pub use offer::Offer;
+pub use pci::{Distance, PciPlace};
+pub use plan::{Assignment, plan};
+pub use port::{Capabilities, Gid, GidKind, LinkLayer, Port, PortState};
+pub use refusal::Unusable;
+pub use survey::{Survey, survey};
+
+use super::Config;
+use super::verbs::Library;
+use crate::{Error, Exchange};
+
+/// The top bit of a P_Key.
+const FULL_MEMBER: u16 = 0x8000;
+
+/// How long to wait for a port that other hosts have and one host has lost.
+const GRACE: Duration = Duration::from_secs(10);
+const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The job's ports, as seen by one PE.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    pub(super) library: &'static Library,
+    pub(super) config: Config,
+    pub(super) pe: u32,
+    pub(super) assignments: Vec<Assignment>,
+    /// Surveys that had to be repeated.
+    pub(super) retries: u64,
+}
+
+impl Choice {
+    /// By PE number.
+    pub fn assignments(&self) -> &[Assignment] {
+        &self.assignments
+    }
+
+    pub fn mine(&self) -> &Assignment {
+        &self.assignments[self.pe as usize]
+    }
+
+    /// This PE's port, and why.
+    pub fn describe(&self) -> String {
+        let mine = self.mine();
+        let why = match (mine.distance, mine.equals) {
+            (Distance::Unknown, 1) => "the best port that reaches all PEs".to_owned(),
+            (Distance::Unknown, n) => format!("one of {n} equal ports, dealt in turn"),
+            (near, 1) => format!("nearest to the GPU: {near}"),
+            (near, n) => format!("one of {n} ports nearest to the GPU, dealt in turn: {near}"),
+        };
+        format!("{mine}, {}, MTU {} ({why})", mine.network(), mine.port.mtu)
+    }
+
+    /// Both ends of a path, for an error.
+    pub(super) fn path_to(&self, peer: u32) -> String {
+        let end = |pe: u32| match self.assignments.get(pe as usize) {
+            Some(it) => format!("PE {pe} on {} ({it})", it.host),
+            None => format!("PE {pe}"),
+        };
+        format!("from {} to {}", end(self.pe), end(peer))
+    }
+}
+
+/// Collective. Surveys this host, compares with the other PEs, and chooses for all of them.
+pub fn choose(
+    exchange: &dyn Exchange,
+    config: &Config,
+    gpu_pci_address: Option<&str>,
+) -> Result<Result<Choice, Unusable>, Error> {
+    let gpu = gpu_pci_address.and_then(PciPlace::at_address);
+    choose_with(Library::system(), exchange, config, gpu.as_ref())
+}
+
+pub(super) fn choose_with(
+    library: Result<&'static Library, String>,
+    exchange: &dyn Exchange,
+    config: &Config,
+    gpu: Option<&PciPlace>,
+) -> Result<Result<Choice, Unusable>, Error> {
+    let (pe, started) = (exchange.pe(), Instant::now());
+    let allowed = exchange.deadline().map(|end| (end - started) / 2);
+    let grace = allowed.map_or(GRACE, |allowed| allowed.min(GRACE));
+    let mut retries = 0;
+    loop {
+        let found = survey::survey_with(&library, config)?;
+        let offer = Offer::new(exchange.host_name(pe), &found, config, gpu);
+        // Clocks differ, so the PEs vote on whether to wait any longer.
+        let votes = exchange.gather("ibrc ports", &(offer, started.elapsed() < grace))?;
+        let patient = votes.iter().all(|(_, patient)| *patient);
+        let offers: Vec<_> = votes.into_iter().map(|(offer, _)| offer).collect();
+        let planned = plan(&offers);
+        let is_good = (planned.as_ref()).is_ok_and(|all| !all[pe as usize].is_last_resort());
+        if !is_good && patient && refusal::may_clear(&offers) {
+            retries += 1;
+            std::thread::sleep(SURVEY_INTERVAL);
+            continue;
+        }
+        return Ok(planned.and_then(|assignments| {
+            Ok(Choice {
+                library: library.map_err(|reason| Unusable {
+                    reason,
+                    any_device: true,
+                })?,
+                config: config.clone(),
+                pe,
+                assignments,
+                retries,
+            })
+        }));
+    }
+}

@@ -1,0 +1,169 @@
+//! Puts failed completions and device events into words.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use nix::errno::Errno;
+
+use super::Shared;
+use crate::ibrc::verbs::{Event, Named, sys};
+use crate::{Error, FailureSink};
+
+pub struct Faults {
+    sink: FailureSink,
+    first: OnceLock<Error>,
+    /// Only ever adds a hint to a message, so needs no ordering.
+    port_went_down: AtomicBool,
+}
+
+impl Faults {
+    pub fn new(sink: FailureSink) -> Self {
+        Self {
+            sink,
+            first: OnceLock::new(),
+            port_went_down: AtomicBool::new(false),
+        }
+    }
+
+    /// Tells the job of a failure that no caller is there to take. Only the first counts.
+    pub fn report(&self, error: Error) {
+        if self.first.set(error.clone()).is_ok() {
+            (self.sink)(error);
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.first.get().is_some()
+    }
+
+    pub fn first(&self) -> Option<Error> {
+        self.first.get().cloned()
+    }
+}
+
+const PEER_OR_LINK: &str = "The peer has died, or the link to it is cut or badly congested: check \
+                            the peer and both links, and on a lossy network raise SYMHEAP_IB_TIMEOUT";
+const ADAPTER: &str = "Read the kernel log, and run `symheap doctor` on both hosts";
+const MEMORY: &str = "Check that the memory is still allocated and the peer still running; for GPU \
+                      memory, check ACS and the IOMMU with `symheap doctor`";
+
+/// A status's name, meaning and remedy.
+fn status(code: sys::ibv_wc_status) -> (&'static str, &'static str, &'static str) {
+    macro_rules! statuses {
+        ($($name:ident: $meaning:literal, $remedy:expr;)*) => {
+            match code {
+                $(sys::$name => (stringify!($name), $meaning, $remedy),)*
+                _ => ("an error", "the adapter failed", ADAPTER),
+            }
+        };
+    }
+    statuses! {
+        IBV_WC_LOC_LEN_ERR: "the message is too long", ADAPTER;
+        IBV_WC_LOC_QP_OP_ERR: "the adapter could not send", PEER_OR_LINK;
+        IBV_WC_LOC_PROT_ERR: "the adapter cannot reach the local memory", MEMORY;
+        IBV_WC_WR_FLUSH_ERR: "the queue pair had already failed", PEER_OR_LINK;
+        IBV_WC_BAD_RESP_ERR: "the peer's response made no sense", ADAPTER;
+        IBV_WC_LOC_ACCESS_ERR: "the local memory is protected", MEMORY;
+        IBV_WC_REM_INV_REQ_ERR: "the peer's adapter rejected the request", ADAPTER;
+        IBV_WC_REM_ACCESS_ERR: "the peer's memory is not registered", MEMORY;
+        IBV_WC_REM_OP_ERR: "the peer's adapter cannot reach its memory", MEMORY;
+        IBV_WC_RETRY_EXC_ERR: "retries exceeded, the peer does not acknowledge", PEER_OR_LINK;
+        IBV_WC_RNR_RETRY_EXC_ERR: "the peer is not receiving", PEER_OR_LINK;
+        IBV_WC_REM_ABORT_ERR: "the peer aborted", PEER_OR_LINK;
+        IBV_WC_FATAL_ERR: "the adapter failed", ADAPTER;
+        IBV_WC_RESP_TIMEOUT_ERR: "the response timed out", PEER_OR_LINK;
+    }
+}
+
+pub fn status_name(completion: &sys::ibv_wc) -> String {
+    let (code, vendor) = (completion.status, completion.vendor_err);
+    let (name, meaning, _) = status(code);
+    format!("{name} (status {code}, vendor code {vendor:#x}): {meaning}")
+}
+
+impl Shared {
+    fn peer_lost(&self, peer: u32, cause: &str, remedy: &str) -> Error {
+        let choice = &self.domain.choice;
+        let hint = match self.faults.port_went_down.load(Relaxed) {
+            true => format!(", and {} went down during the job", choice.mine().port),
+            false => String::new(),
+        };
+        Error::PeerLost {
+            peer,
+            detail: format!(
+                "RDMA {} failed: {cause}{hint}. {remedy}",
+                choice.path_to(peer)
+            ),
+        }
+    }
+
+    #[cold]
+    pub fn completion_failed(&self, peer: u32, completion: &sys::ibv_wc) -> Error {
+        match self.faults.first() {
+            Some(cause) if completion.status == sys::IBV_WC_WR_FLUSH_ERR => cause,
+            _ => self.peer_lost(peer, &status_name(completion), status(completion.status).2),
+        }
+    }
+
+    #[cold]
+    pub fn call_failed(&self, call: &str, peer: u32, errno: Errno) -> Error {
+        self.peer_lost(peer, &format!("{call} gave {}", Named(errno)), ADAPTER)
+    }
+
+    #[cold]
+    pub fn device_call_failed(&self, call: &str, errno: Errno) -> Error {
+        self.device_failed(call, Named(errno).to_string())
+    }
+
+    fn device_failed(&self, what: &str, cause: String) -> Error {
+        Error::Failed {
+            operation: format!("{what} on {}", self.domain.choice.mine().port),
+            cause,
+            remedy: "Read the kernel log, and run `symheap doctor` on this host".into(),
+        }
+    }
+
+    #[cold]
+    pub fn atomic_failed(&self, peer: u32, cause: String) -> Error {
+        self.device_failed(&format!("an atomic from PE {peer}"), cause)
+    }
+
+    /// An error if the event is fatal. A port may come back before any request gives up.
+    pub fn take_event(&self, event: &Event) -> Result<(), Error> {
+        let port = &self.domain.choice.mine().port;
+        let pair_failed =
+            |cause, remedy| Err(self.peer_lost(event.peer.unwrap_or(0), cause, remedy));
+        let device_failed = |cause: &str| Err(self.device_failed("RDMA", cause.into()));
+        let change = match event.kind {
+            sys::IBV_EVENT_DEVICE_FATAL => {
+                return device_failed("IBV_EVENT_DEVICE_FATAL: the adapter was reset or removed");
+            }
+            sys::IBV_EVENT_CQ_ERR => {
+                return device_failed("IBV_EVENT_CQ_ERR: a completion queue broke");
+            }
+            sys::IBV_EVENT_QP_FATAL => {
+                return pair_failed("IBV_EVENT_QP_FATAL: the queue pair broke", ADAPTER);
+            }
+            sys::IBV_EVENT_QP_REQ_ERR => {
+                return pair_failed("IBV_EVENT_QP_REQ_ERR: the peer sent a bad request", ADAPTER);
+            }
+            sys::IBV_EVENT_QP_ACCESS_ERR => {
+                let cause = "IBV_EVENT_QP_ACCESS_ERR: the peer named memory that is not open to it";
+                return pair_failed(cause, MEMORY);
+            }
+            _ if event.port != Some(port.number) => return Ok(()),
+            sys::IBV_EVENT_PORT_ERR => {
+                self.faults.port_went_down.store(true, Relaxed);
+                tracing::warn!("{port} went down; the job fails unless it comes back soon");
+                return Ok(());
+            }
+            sys::IBV_EVENT_PORT_ACTIVE => "is up again",
+            sys::IBV_EVENT_LID_CHANGE => "has a new LID",
+            sys::IBV_EVENT_PKEY_CHANGE => "has a new P_Key table",
+            sys::IBV_EVENT_GID_CHANGE => "has a new GID table",
+            _ => "has heard from a subnet manager",
+        };
+        tracing::info!("{port} {change}");
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! Connects every PE to every PE, in rounds, until all paths have carried a write.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::domain::failure;
+use super::patience::{Patience, random};
+use super::proof::{self, Unproven};
+use super::transition::{Connector, FarEnd};
+use super::{Domain, Queues, Sizes};
+use crate::ibrc::data::{self, RemoteKey, Workspace};
+use crate::{Connected, Error, Exchange, FailureSink};
+
+/// A new round is quicker than the NIC's own retries. The wait doubles from round to round.
+const FIRST_SILENCE: Duration = Duration::from_secs(2);
+
+/// What one PE tells another.
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    /// One for each lane.
+    queue_pairs: Vec<u32>,
+    first_packet: u32,
+    workspace: RemoteKey,
+    regions: Vec<RemoteKey>,
+}
+
+/// How a round went for one PE.
+#[derive(Serialize, Deserialize)]
+struct Verdict {
+    proven: bool,
+    atomics_work: bool,
+}
+
+const STEP: &str = "ibrc queue pairs";
+
+impl Domain {
+    /// Collective. Every PE must have registered as many regions, and ask for as many links.
+    pub fn connect(
+        self,
+        exchange: &dyn Exchange,
+        links: usize,
+        on_failure: FailureSink,
+    ) -> Result<Connected, Error> {
+        let assignments = self.choice.assignments.iter();
+        let devices: Vec<_> = assignments.map(|pe| pe.port.capabilities).collect();
+        let mut sizes = Sizes::new(&devices, links)?;
+        let workspace = Workspace::new(&self.protection, &sizes, self.remote_access());
+        let workspace = workspace.map_err(|errno| {
+            let (device, bytes) = (&self.choice.mine().port.device, Workspace::bytes(&sizes));
+            let operation = format!("registering {bytes} bytes of buffers with {device}");
+            failure(operation, errno, bytes)
+        })?;
+        let mut patience = Patience::new(exchange);
+        let mut round = 0;
+        let (queues, peers) = loop {
+            round += 1;
+            let queues = Queues::new(&self, &sizes)?;
+            let peers = self.pair_up(exchange, &queues, &workspace, &sizes, &mut patience)?;
+            // These belong to queue pairs that have been reset since.
+            while self.protection.context.next_event().is_some() {}
+            exchange.all_gather("ibrc ready", Vec::new())?;
+
+            let silence = FIRST_SILENCE * (1 << (round - 1).min(4));
+            let outcome = self.prove(&queues, &workspace, &peers, &sizes, silence, &patience)?;
+            if let Err(unproven) = &outcome {
+                let error = unproven.report(&self.choice, round);
+                tracing::debug!("{error}");
+                if !patience.pause(round, FIRST_SILENCE / 2)? {
+                    return Err(error);
+                }
+            }
+            let mine = Verdict {
+                proven: outcome.is_ok(),
+                atomics_work: outcome.unwrap_or(false),
+            };
+            let verdicts = exchange.gather("ibrc proof", &mine)?;
+            if verdicts.iter().all(|verdict| verdict.proven) {
+                sizes.atomics = verdicts.iter().all(|verdict| verdict.atomics_work);
+                break (queues, peers);
+            }
+        };
+
+        let qp_retries = self.choice.retries + patience.retries;
+        let regions = peers.iter().flat_map(|peer| peer.regions.iter().copied());
+        let workspaces = peers.iter().map(|peer| peer.workspace).collect();
+        let keys = data::Keys::new(&self, &workspace, &queues, regions.collect(), workspaces);
+        let (endpoint, links) = data::start(self, workspace, keys, queues, sizes, on_failure)?;
+        // Nobody may send an atomic before its target has posted receives.
+        exchange.all_gather("ibrc serving", Vec::new())?;
+        Ok(Connected {
+            endpoint,
+            links,
+            nic_atomics: sizes.atomics,
+            qp_retries,
+        })
+    }
+
+    /// Swaps queue-pair numbers with every PE, and takes all queue pairs to RTS.
+    fn pair_up(
+        &self,
+        exchange: &dyn Exchange,
+        queues: &Queues,
+        workspace: &Workspace,
+        sizes: &Sizes,
+        patience: &mut Patience,
+    ) -> Result<Vec<Introduction>, Error> {
+        // Random, so that a late packet from an earlier round or job is not taken for a new one.
+        let first_packet = random() as u32 & 0xff_ffff;
+        let peers = self.introduce(exchange, queues, workspace, first_packet)?;
+        let mut connector = Connector::new(self, sizes, first_packet);
+        let me = self.choice.pe;
+        // Others first: where a fault hits all paths, an error that names two PEs says more.
+        for pe in (me + 1..sizes.peers).chain(0..=me) {
+            let peer = &peers[pe as usize];
+            for (lane, &queue_pair) in queues.lanes().zip(&peer.queue_pairs) {
+                let far = FarEnd {
+                    pe,
+                    queue_pair,
+                    first_packet: peer.first_packet,
+                };
+                connector.connect(&lane.pairs[pe as usize], far, patience)?;
+            }
+        }
+        let loopback = &queues.loopback.pairs[0];
+        let itself = FarEnd {
+            pe: me,
+            queue_pair: loopback.number(),
+            first_packet,
+        };
+        connector.connect(loopback, itself, patience)?;
+        Ok(peers)
+    }
+
+    fn introduce(
+        &self,
+        exchange: &dyn Exchange,
+        queues: &Queues,
+        workspace: &Workspace,
+        first_packet: u32,
+    ) -> Result<Vec<Introduction>, Error> {
+        let malformed = |cause: String| Error::Record { step: STEP, cause };
+        let regions = self.regions.iter().map(|it| RemoteKey {
+            address: it.region.address,
+            rkey: it.keys.as_ref().map_or(0, |keys| keys.rkey),
+        });
+        let regions: Vec<_> = regions.collect();
+        let to_peer = |peer: usize| {
+            let queue_pairs = queues.lanes().map(|lane| lane.pairs[peer].number());
+            postcard::to_stdvec(&Introduction {
+                queue_pairs: queue_pairs.collect(),
+                first_packet,
+                workspace: workspace.proof_target(),
+                regions: regions.clone(),
+            })
+        };
+        let records: Result<_, _> = (0..self.choice.assignments.len()).map(to_peer).collect();
+        let records = records.map_err(|cause| malformed(cause.to_string()))?;
+        let shape = (queues.lanes().count(), regions.len());
+        let from_peer = |(pe, record): (usize, &Vec<u8>)| {
+            let peer: Introduction =
+                postcard::from_bytes(record).map_err(|cause| malformed(cause.to_string()))?;
+            match (peer.queue_pairs.len(), peer.regions.len()) == shape {
+                true => Ok(peer),
+                false => Err(malformed(format!("PE {pe} has other links or regions"))),
+            }
+        };
+        let records = exchange.all_to_all(STEP, records)?;
+        records.iter().enumerate().map(from_peer).collect()
+    }
+
+    /// On success, says whether this NIC's atomics work.
+    fn prove(
+        &self,
+        queues: &Queues,
+        workspace: &Workspace,
+        peers: &[Introduction],
+        sizes: &Sizes,
+        silence: Duration,
+        patience: &Patience,
+    ) -> Result<Result<bool, Unproven>, Error> {
+        let targets: Vec<_> = peers.iter().map(|peer| peer.workspace).collect();
+        let written = proof::write_to_all(queues, workspace, &targets, silence, patience)?;
+        Ok(written.and_then(|()| {
+            // The trial reads back through the NIC, so the writes before it have landed.
+            match proof::try_loopback(queues, workspace, sizes.atomics, silence) {
+                Ok(_) if !workspace.holds_proof() => Err("other bytes arrived".to_owned()),
+                tried => tried,
+            }
+            .map_err(|what| Unproven {
+                peer: self.choice.pe,
+                what,
+            })
+        }))
+    }
+}

@@ -1,0 +1,57 @@
+//! When to try again, and when to stop.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use crate::{Error, Exchange};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}
+
+/// One deadline for all of a PE's connections.
+pub struct Patience<'a> {
+    exchange: &'a dyn Exchange,
+    /// A little before the job's deadline, so that the cause arrives before a bare timeout does.
+    give_up: Option<Instant>,
+    pub retries: u64,
+}
+
+impl<'a> Patience<'a> {
+    pub fn new(exchange: &'a dyn Exchange) -> Self {
+        let now = Instant::now();
+        let early = |deadline: Instant| {
+            let left = deadline.saturating_duration_since(now);
+            now + left - (left / 5).min(Duration::from_secs(3))
+        };
+        Self {
+            exchange,
+            give_up: exchange.deadline().map(early),
+            retries: 0,
+        }
+    }
+
+    /// Whether something that takes `needed` would end in time. An error once the job has failed.
+    pub fn has_time(&self, needed: Duration) -> Result<bool, Error> {
+        match self.exchange.has_failed() {
+            true => Err(Error::JobFailed),
+            false => Ok(self.give_up.is_none_or(|end| Instant::now() + needed < end)),
+        }
+    }
+
+    /// Sleeps before another attempt that may take `needed`. False if there is no time for one.
+    pub fn pause(&mut self, attempts: u32, needed: Duration) -> Result<bool, Error> {
+        let longest = (FIRST_PAUSE * (1 << attempts.min(8))).min(LONGEST_PAUSE);
+        // PEs that failed together must not all ask their neighbours again together.
+        let pause = longest / 2 + longest / 2 * (random() % 1024) as u32 / 1024;
+        if !self.has_time(pause + needed)? {
+            return Ok(false);
+        }
+        std::thread::sleep(pause);
+        self.retries += 1;
+        Ok(true)
+    }
+}
