@@ -15,6 +15,9 @@ use crate::{Error, WorkRequest};
 /// Gathered requests are sent once they amount to this much.
 const MOST_GATHERED: usize = 16 << 10;
 
+/// How often in a row a waiting caller tries only the likeliest socket.
+const HOT_TRIES: u32 = 3;
+
 enum Slot {
     Unused,
     Used(Box<Peer>),
@@ -33,6 +36,8 @@ pub struct Engine {
     names: Names,
     /// Peers with requests that wait for company.
     gathering: Vec<u32>,
+    /// The peer that was heard from last, and how often in a row it has been tried alone.
+    hot: (u32, u32),
     failure: Option<Error>,
 }
 
@@ -47,6 +52,7 @@ impl Engine {
             inbox: Inbox::default(),
             names,
             gathering: Vec::new(),
+            hot: (0, 0),
             failure: None,
         }
     }
@@ -111,8 +117,20 @@ impl Engine {
         is_new
     }
 
+    /// Like `drive`, for a caller that will be back at once. Most calls only read the socket
+    /// that spoke last, which saves the system call that finds it.
+    pub fn drive_briefly(&mut self) -> bool {
+        let (pe, tries) = self.hot;
+        if tries >= HOT_TRIES || self.is_gathering() {
+            return self.drive();
+        }
+        self.hot.1 += 1;
+        self.advance(pe, true)
+    }
+
     /// Does what can be done without waiting. True if there was anything.
     pub fn drive(&mut self) -> bool {
+        self.hot.1 = 0;
         let mut worked = self.is_gathering();
         while let Some(pe) = self.gathering.pop() {
             self.advance(pe, false);
@@ -125,6 +143,7 @@ impl Engine {
                 Token::Door => self.door.answer(),
                 Token::Visitor(number) => self.door.hear(number),
                 Token::Peer(pe) => {
+                    self.hot.0 = pe;
                     self.advance(pe, event.events() != EpollFlags::EPOLLOUT);
                     None
                 }

@@ -1,8 +1,8 @@
 //! The faces that the runtime sees.
 
 use std::sync::{Arc, PoisonError};
-use std::time::Duration;
 
+use super::burst::Burst;
 use super::frame::{HEADER_LEN, MAX_PAYLOAD};
 use super::progress::Progress;
 use super::requests::MAX_COPIED;
@@ -19,42 +19,6 @@ const LIMITS: Limits = Limits {
 
 /// The most that one link can make either end of one connection buffer.
 pub const MOST_BUFFERED: usize = LIMITS.depth as usize * (HEADER_LEN + MAX_COPIED as usize);
-
-/// Notices unsignalled posts that follow each other closely.
-#[derive(Default)]
-struct Burst {
-    posts: u32,
-    /// How many of the last posts went to `peer`.
-    run: u32,
-    peer: u32,
-    last_post: Duration,
-}
-
-impl Burst {
-    const GAP: Duration = Duration::from_micros(2);
-
-    fn add(&mut self, peer: u32, now: Duration) {
-        if now > self.last_post + Self::GAP {
-            self.end();
-        }
-        self.posts = self.posts.saturating_add(1);
-        self.run = if peer == self.peer {
-            self.run.saturating_add(1)
-        } else {
-            1
-        };
-        self.peer = peer;
-    }
-
-    fn end(&mut self) {
-        (self.posts, self.run) = (0, 0);
-    }
-
-    /// Longer than a put with its flag, or than the sends of one collective: those never wait.
-    fn is_long(&self) -> bool {
-        self.run > 3 || self.posts > 32
-    }
-}
 
 pub struct TcpEndpoint {
     pub progress: Arc<Progress>,
@@ -130,21 +94,15 @@ impl Link for TcpLink {
         let signalled = chain.iter().filter(|r| r.completion.is_some()).count();
         self.due += signalled;
 
-        // A send costs as much as a hundred posts, so a burst shares one. The next poll, serve
-        // or signalled post sends it, or else the progress thread after its nap.
         let now = shared.now();
-        match signalled {
-            0 => self.burst.add(peer, now),
-            _ => self.burst.end(),
-        }
-        let gather = self.burst.is_long();
+        let gather = self.burst.may_wait(peer, signalled > 0, now);
         if gather {
             self.has_gathered = true;
             shared.attend(now);
         }
         // SAFETY: the caller vouches for the chain, and `drop` ends all use of its buffers.
         let outcome = shared.with_engine(|e| unsafe { e.post(self.index, peer, chain, gather) });
-        self.burst.last_post = shared.now();
+        self.burst.posted(shared.now());
         outcome
     }
 

@@ -4,6 +4,7 @@
 //! written whole, except in the body of a payload of 16 KiB or more, which the kernel copies
 //! straight into place.
 
+mod burst;
 mod door;
 mod engine;
 mod explain;

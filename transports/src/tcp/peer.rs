@@ -40,7 +40,7 @@ pub struct Peer {
     /// Why the last attempt to dial failed.
     setback: Option<Fault>,
     /// For how long work has been waiting with no byte moving.
-    stalled: Duration,
+    stalled: Option<Duration>,
 }
 
 impl Peer {
@@ -50,7 +50,7 @@ impl Peer {
             line: Line::Down,
             session: Session::default(),
             setback: None,
-            stalled: Duration::ZERO,
+            stalled: None,
         }
     }
 
@@ -76,9 +76,7 @@ impl Peer {
     fn hang_up(&mut self, fault: Fault) -> Result<(), Fault> {
         (self.line, self.setback) = (Line::Down, Some(fault));
         match fault {
-            Fault::Os(Errno::ECONNREFUSED | Errno::EMFILE | Errno::EFAULT) | Fault::Garbled(_) => {
-                Err(fault)
-            }
+            Fault::Os(Errno::ECONNREFUSED | Errno::EMFILE) | Fault::Garbled(_) => Err(fault),
             _ => Ok(()),
         }
     }
@@ -131,7 +129,7 @@ impl Peer {
             Line::Open(socket) if readable => {
                 received = self.session.receive(socket, inbox, home)?;
                 if received > 0 {
-                    self.stalled = Duration::ZERO;
+                    self.stalled = None;
                 }
             }
             Line::Dialling { .. } => self.greet(dialler).or_else(|fault| self.hang_up(fault))?,
@@ -145,23 +143,26 @@ impl Peer {
             return Ok(());
         };
         if self.session.outbox.flush(socket)? > 0 {
-            self.stalled = Duration::ZERO;
+            self.stalled = None;
         }
         socket.watch(Token::Peer(self.pe), true, !self.session.outbox.is_empty())
     }
 
     pub fn tick(&mut self, elapsed: Duration, dialler: &Dialler) -> Result<(), Fault> {
         if self.session.outbox.is_empty() && !self.session.requests.awaits_reply() {
-            self.stalled = Duration::ZERO;
+            self.stalled = None;
             return Ok(());
         }
         // The work may have begun at the very end of the first interval, so that one is free.
+        let stalled = self
+            .stalled
+            .map_or(Duration::ZERO, |so_far| so_far + elapsed);
+        self.stalled = Some(stalled);
         let timeout = dialler.config.timeout;
-        if timeout.is_some_and(|timeout| self.stalled >= timeout) {
+        if timeout.is_some_and(|timeout| stalled >= timeout) {
             let setback = self.setback.filter(|_| !self.is_open());
             return Err(setback.unwrap_or(Fault::Silent));
         }
-        self.stalled += elapsed;
         match self.line {
             Line::Down => self.dial(dialler),
             _ => Ok(()),

@@ -105,7 +105,11 @@ impl Shared {
             return false;
         }
         let worked = self.try_lock().is_some_and(|mut engine| {
-            let worked = engine.drive();
+            // A caller that comes only now and then must see every socket each time.
+            let worked = match self.is_attended() {
+                true => engine.drive_briefly(),
+                false => engine.drive(),
+            };
             self.publish(&engine);
             worked
         });

@@ -134,9 +134,6 @@ impl Session {
         let rest = self.parse(&inbox[..filled], home)?;
         self.carry[..rest.len()].copy_from_slice(rest);
         self.carry_len = rest.len();
-        if self.outbox.buffered() > home.most_buffered {
-            return Err(Fault::Garbled("more requests than its links may have open"));
-        }
         Ok(received)
     }
 
@@ -189,6 +186,9 @@ impl Session {
             input = rest;
             let frame = Frame::decode(header).ok_or(Fault::Garbled("a malformed frame"))?;
             self.act(frame, home)?;
+            if self.outbox.buffered() > home.most_buffered {
+                return Err(Fault::Garbled("more requests than its links may have open"));
+            }
         }
     }
 

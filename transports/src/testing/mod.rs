@@ -3,6 +3,7 @@
 pub mod conformance;
 mod job;
 mod pe;
+pub mod process;
 
 use std::time::{Duration, Instant};
 
