@@ -73,12 +73,6 @@ fn open(address: IpAddr) -> nix::Result<OwnedFd> {
 /// Accepted sockets inherit these from the listener.
 fn configure(fd: &OwnedFd, timeout: Option<Duration>) -> nix::Result<()> {
     setsockopt(fd, sockopt::TcpNoDelay, &true)?;
-    // BBR spaces packets out with timers, which at the round-trip times of a cluster makes
-    // everything several times slower. It must go before the handshake. Every kernel has Reno.
-    let congestion = socket::getsockopt(fd, sockopt::TcpCongestion).unwrap_or_default();
-    if congestion.as_encoded_bytes().starts_with(b"bbr") {
-        let _ = setsockopt(fd, sockopt::TcpCongestion, &"reno".into());
-    }
     // Only the kernel knows of a write that it has taken and cannot deliver.
     let millis = timeout.map_or(0, |timeout| timeout.as_millis().clamp(1, i32::MAX as u128));
     setsockopt(fd, sockopt::TcpUserTimeout, &(millis as u32))
