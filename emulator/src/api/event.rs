@@ -1,0 +1,102 @@
+//! Events.
+
+use super::call::{Call, require_flags};
+use super::pointer::Out;
+use crate::error::{Code, Result, require};
+use crate::gpu::capture;
+use crate::gpu::event::{EVENTS, Event};
+use crate::gpu::stream::Stream;
+use crate::handle::Handle;
+
+const DISABLE_TIMING: u32 = 2;
+const INTERPROCESS: u32 = 4;
+const EXTERNAL: u64 = 1;
+
+fn create(call: Call, result: Out<Handle<Event>>, flags: u32) -> Result {
+    let context = call.context()?;
+    require_flags(flags, 7)?;
+    let timed = flags & DISABLE_TIMING == 0;
+    require!(
+        !timed || flags & INTERPROCESS == 0,
+        InvalidValue,
+        "an interprocess event must disable timing"
+    );
+    result.set(EVENTS.add(Event::new(context, timed)))
+}
+
+fn check_flags(stream: &Stream, flags: u32) -> Result {
+    require_flags(flags, EXTERNAL)?;
+    require!(
+        flags == 0 || capture::status(stream)?.is_none(),
+        NotSupported,
+        "the emulator's graphs have no external event nodes"
+    );
+    Ok(())
+}
+
+export!(
+    fn cudaEventCreate(call: Call, result: Out<Handle<Event>>) {
+        create(call, result, 0)?;
+    }
+
+    #[also(cudaEventCreateWithFlags)]
+    fn cuEventCreate(call: Call, result: Out<Handle<Event>>, flags: u32) {
+        create(call, result, flags)?;
+    }
+
+    #[also(cudaEventDestroy)]
+    fn cuEventDestroy_v2(_: Call, event: Handle<Event>) {
+        EVENTS.remove(event)?.context.check()?;
+    }
+
+    #[also(cudaEventRecord)]
+    #[per_thread("_ptsz")]
+    fn cuEventRecord(call: Call, event: Handle<Event>, stream: Handle<Stream>) {
+        EVENTS.get(event)?.record(&call.stream(stream)?)?;
+    }
+
+    #[also(cudaEventRecordWithFlags)]
+    #[per_thread("_ptsz")]
+    fn cuEventRecordWithFlags(
+        call: Call,
+        event: Handle<Event>,
+        stream: Handle<Stream>,
+        flags: u32,
+    ) {
+        let stream = call.stream(stream)?;
+        check_flags(&stream, flags)?;
+        EVENTS.get(event)?.record(&stream)?;
+    }
+
+    #[also(cudaStreamWaitEvent)]
+    #[per_thread("_ptsz")]
+    fn cuStreamWaitEvent(call: Call, stream: Handle<Stream>, event: Handle<Event>, flags: u32) {
+        let stream = call.stream(stream)?;
+        check_flags(&stream, flags)?;
+        EVENTS.get(event)?.hold_back(&stream)?;
+    }
+
+    #[also(cudaEventQuery)]
+    fn cuEventQuery(_: Call, event: Handle<Event>) {
+        if !EVENTS.get(event)?.is_finished()? {
+            // The caller is probably spinning, on a core that the kernel needs.
+            std::thread::yield_now();
+            return Err(Code::NotReady.into());
+        }
+    }
+
+    #[also(cudaEventSynchronize)]
+    fn cuEventSynchronize(_: Call, event: Handle<Event>) {
+        EVENTS.get(event)?.synchronize()?;
+    }
+
+    #[also(cuEventElapsedTime, cudaEventElapsedTime)]
+    fn cuEventElapsedTime_v2(
+        _: Call,
+        milliseconds: Out<f32>,
+        start: Handle<Event>,
+        end: Handle<Event>,
+    ) {
+        milliseconds.set(EVENTS.get(end)?.milliseconds_since(&*EVENTS.get(start)?)?)?;
+    }
+);

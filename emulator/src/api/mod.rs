@@ -1,0 +1,24 @@
+//! The C entry points, by topic. A driver call and its twin in the runtime share one body.
+
+#[macro_use]
+mod export;
+
+mod absent;
+mod call;
+mod context;
+mod copy;
+mod device;
+mod event;
+mod function;
+mod graph;
+mod launch;
+mod lookup;
+mod memory;
+mod module;
+mod pointer;
+mod pointer_attributes;
+mod properties;
+mod registration;
+mod status;
+mod stream;
+mod virtual_memory;

@@ -1,0 +1,145 @@
+//! The node's GPUs. Every process with the same settings sees the same ones.
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+
+use super::primary::Primary;
+use crate::error::{Code, Result, error, require};
+use crate::memory::watch;
+use crate::settings::{Peer, Settings};
+
+pub const NAME: &str = "Emulated GPU";
+pub const MEMORY_BYTES: u64 = 80 << 30;
+
+pub struct Device {
+    /// Its number in this process, after `CUDA_VISIBLE_DEVICES`.
+    pub ordinal: usize,
+    /// Its place in the node.
+    pub index: usize,
+    pub settings: Settings,
+    /// What this process has allocated.
+    pub used_bytes: AtomicU64,
+    pub primary: Primary,
+}
+
+struct Node {
+    process: u32,
+    devices: Vec<Device>,
+}
+
+static NODE: OnceLock<Result<Node>> = OnceLock::new();
+
+/// `cuInit`
+pub fn initialize() -> Result {
+    NODE.get_or_init(|| {
+        let settings = Settings::from_environment()?;
+        let indices = match std::env::var_os("CUDA_VISIBLE_DEVICES") {
+            Some(list) => visible(&list.to_string_lossy(), settings.count)?,
+            None => (0..settings.count).collect(),
+        };
+        if indices.is_empty() {
+            return Err(Code::NoDevice.into());
+        }
+        watch::install();
+        let devices = indices
+            .into_iter()
+            .enumerate()
+            .map(|(ordinal, index)| Device {
+                ordinal,
+                index,
+                settings,
+                used_bytes: AtomicU64::new(0),
+                primary: Primary::new(),
+            });
+        Ok(Node {
+            process: std::process::id(),
+            devices: devices.collect(),
+        })
+    });
+    all().map(drop)
+}
+
+pub fn all() -> Result<&'static [Device]> {
+    let node = NODE
+        .get()
+        .ok_or_else(|| error!(NotInitialized, "cuInit has not been called"))?;
+    let node = node.as_ref().map_err(Clone::clone)?;
+    require!(
+        node.process == std::process::id(),
+        NotInitialized,
+        "CUDA was initialised before this process was forked"
+    );
+    Ok(&node.devices)
+}
+
+/// As in CUDA, the list ends at its first entry that names no GPU, and may not repeat one.
+fn visible(list: &str, count: usize) -> Result<Vec<usize>> {
+    let mut indices = Vec::new();
+    for index in list
+        .split(',')
+        .map_while(|entry| identify(entry.trim(), count))
+    {
+        require!(
+            !indices.contains(&index),
+            InvalidDevice,
+            "CUDA_VISIBLE_DEVICES={list} names a GPU twice"
+        );
+        indices.push(index);
+    }
+    Ok(indices)
+}
+
+/// `entry` is an index, or the start of exactly one UUID.
+fn identify(entry: &str, count: usize) -> Option<usize> {
+    let Some(prefix) = entry.strip_prefix("GPU-") else {
+        return entry.parse().ok().filter(|index| *index < count);
+    };
+    let prefix = prefix.replace('-', "");
+    let mut matches = (0..count)
+        .filter(|index| format!("{:032x}", u128::from_be_bytes(uuid(*index))).starts_with(&prefix));
+    matches.next().filter(|_| matches.next().is_none())
+}
+
+fn uuid(index: usize) -> [u8; 16] {
+    let mut uuid = *b"....emulated-gpu";
+    uuid[..4].copy_from_slice(&(0xe000_0000 + index as u32).to_be_bytes());
+    uuid
+}
+
+impl Device {
+    pub fn uuid(&self) -> [u8; 16] {
+        uuid(self.index)
+    }
+
+    /// The domain and the bus. Real machines do not use these domains, so sysfs has no twin.
+    pub fn pci_address(&self) -> (u32, u32) {
+        (0xe00 + self.index as u32 / 256, self.index as u32 % 256)
+    }
+
+    pub fn can_access(&self, peer: &Self) -> bool {
+        self.index != peer.index && self.settings.peer != Peer::None
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GPU {}", self.index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::visible;
+
+    #[test]
+    fn visible_devices_follow_cudas_rules() {
+        assert_eq!(visible("2, 0", 4).unwrap(), [2, 0]);
+        assert_eq!(visible("1,7,2", 4).unwrap(), [1]);
+        assert_eq!(visible("0,-1,1", 4).unwrap(), [0]);
+        assert_eq!(visible("GPU-e0000003-656d,1", 4).unwrap(), [3, 1]);
+        assert_eq!(visible("GPU-e000", 4).unwrap(), []);
+        assert_eq!(visible("", 4).unwrap(), []);
+        assert!(visible("1,1", 4).is_err());
+    }
+}

@@ -1,0 +1,89 @@
+//! The `EMULATED_GPU_` environment variables.
+
+use std::ops::RangeInclusive;
+
+use crate::error::{Result, error};
+
+/// What one GPU may do to another's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    Atomics,
+    Access,
+    None,
+}
+
+/// How a GPU offers its memory to a NIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rdma {
+    PeerMemory,
+    DmaBuf,
+    None,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub count: usize,
+    pub multiprocessors: u32,
+    pub peer: Peer,
+    pub rdma: Rdma,
+    pub seed: Option<u64>,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Self> {
+        let peer = [
+            ("atomics", Peer::Atomics),
+            ("access", Peer::Access),
+            ("none", Peer::None),
+        ];
+        let rdma = [
+            ("peermem", Rdma::PeerMemory),
+            ("dmabuf", Rdma::DmaBuf),
+            ("none", Rdma::None),
+        ];
+        Ok(Self {
+            count: number("EMULATED_GPU_COUNT", 0..=4096)?.unwrap_or(8) as usize,
+            multiprocessors: number("EMULATED_GPU_SMS", 1..=1024)?.unwrap_or(4) as u32,
+            peer: choice("EMULATED_GPU_PEER", &peer)?,
+            rdma: choice("EMULATED_GPU_RDMA", &rdma)?,
+            seed: number("EMULATED_GPU_SEED", 0..=u64::MAX)?,
+        })
+    }
+}
+
+fn text(name: &str) -> Option<String> {
+    let value = std::env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into_owned())
+}
+
+fn number(name: &str, range: RangeInclusive<u64>) -> Result<Option<u64>> {
+    let Some(value) = text(name) else {
+        return Ok(None);
+    };
+    match value.parse() {
+        Ok(number) if range.contains(&number) => Ok(Some(number)),
+        _ => {
+            let (least, most) = range.into_inner();
+            Err(error!(
+                InvalidValue,
+                "{name}={value}: use a number from {least} to {most}"
+            ))
+        }
+    }
+}
+
+/// The first choice is the default.
+fn choice<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T> {
+    let Some(value) = text(name) else {
+        return Ok(choices[0].1);
+    };
+    let chosen = choices.iter().find(|(word, _)| *word == value);
+    chosen.map(|(_, choice)| *choice).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        error!(
+            InvalidValue,
+            "{name}={value}: use one of {}",
+            words.join(", ")
+        )
+    })
+}
