@@ -2,6 +2,7 @@
 
 mod compile;
 mod prefix;
+mod run;
 
 use std::process::ExitCode;
 
@@ -18,6 +19,11 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
     after_help = "Example:\n  symheap cc hello.c -o hello\n  symheap run -n 4 ./hello"
 )]
 enum Command {
+    /// Start a job on this host; on a cluster, use srun or mpirun
+    #[command(
+        after_help = "Examples:\n  symheap run -n 4 ./hello\n  symheap run -n 4 --emulate-gpu ./jacobi"
+    )]
+    Run(run::Args),
     /// Compile and link C with symheap's flags
     #[command(after_help = "Example:\n  symheap cc -O2 hello.c -o hello")]
     Cc(compile::Args),
@@ -38,6 +44,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Run(args) => run::main(args),
         Command::Cc(args) => compile::main(compile::Language::C, args),
         Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
         Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),

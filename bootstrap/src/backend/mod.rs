@@ -1,0 +1,112 @@
+//! Back ends: each gives a rank, a size and a way to exchange small records.
+
+mod detect;
+mod inherited;
+pub(crate) mod own;
+pub(crate) mod unique_id;
+
+use std::time::Instant;
+
+use crate::tree::Place;
+use crate::{Error, Failure, Options, Source};
+use detect::Detected;
+
+/// The most bytes in one PE's record.
+pub(crate) const RECORD_LIMIT: usize = 1000;
+
+/// Lives for one start-up.
+pub(crate) trait Backend {
+    fn place(&self) -> Place;
+
+    /// Publishes `record`, waits until every PE has done so, and returns those of `wanted`.
+    fn exchange(
+        &mut self,
+        record: &[u8],
+        wanted: &[u32],
+        deadline: Option<Instant>,
+    ) -> Result<Vec<Vec<u8>>, Error>;
+
+    fn launcher(&self) -> &'static dyn Launcher {
+        &NoLauncher
+    }
+}
+
+/// What a job still needs from its launcher after start-up. Any thread may call it.
+pub(crate) trait Launcher: Sync {
+    /// Ends every process of the job.
+    fn abort(&self, _failure: &Failure) {}
+
+    fn job_ended(&self, _outcome: &Result<(), Failure>) {}
+
+    fn is_gone(&self) -> bool {
+        false
+    }
+}
+
+struct NoLauncher;
+
+impl Launcher for NoLauncher {}
+
+struct Alone;
+
+impl Backend for Alone {
+    fn place(&self) -> Place {
+        Place { rank: 0, size: 1 }
+    }
+
+    fn exchange(
+        &mut self,
+        record: &[u8],
+        wanted: &[u32],
+        _: Option<Instant>,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        Ok(vec![record.to_vec(); wanted.len()])
+    }
+}
+
+pub(crate) fn open(
+    source: Source,
+    options: &Options,
+    deadline: Option<Instant>,
+) -> Result<Box<dyn Backend>, Error> {
+    let _ = (options, deadline);
+    match (
+        source,
+        detect::detect(&|name| std::env::var(name).ok()).map_err(Error::Setup)?,
+    ) {
+        (Source::Launcher, Detected::Own) => Ok(Box::new(own::connect()?)),
+        (Source::Launcher, Detected::Nothing) => Ok(Box::new(Alone)),
+        _ => Err(Error::Setup(
+            "only `symheap run` can start a job so far".to_owned(),
+        )),
+    }
+}
+
+/// Reads a variable that the launcher must have set.
+fn variable<T: std::str::FromStr>(name: &str) -> Result<T, Error> {
+    let value = std::env::var(name)
+        .map_err(|_| Error::Setup(format!("the launcher did not set {name}")))?;
+    value.trim().parse().map_err(|_| {
+        Error::Setup(format!(
+            "the launcher's variable {name}={value} is not valid"
+        ))
+    })
+}
+
+fn checked_place(rank: i64, size: i64, source: &str) -> Result<Place, Error> {
+    match (u32::try_from(rank), i32::try_from(size)) {
+        (Ok(own), Ok(_)) if rank < size => Ok(Place {
+            rank: own,
+            size: size as u32,
+        }),
+        _ => Err(Error::Setup(format!(
+            "{source} gives rank {rank} in a job of {size} PEs; ranks go from 0 to one below the size"
+        ))),
+    }
+}
+
+/// An error of this PE's own, with its name in front.
+fn own_error(place: Place, cause: impl std::fmt::Display) -> Error {
+    let me = crate::error::name_pe(place.rank, Some(&crate::network::Host::this().name));
+    Error::Setup(format!("{me}: {cause}"))
+}

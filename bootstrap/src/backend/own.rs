@@ -1,0 +1,128 @@
+//! The PE's side of `symheap run`, over a socket that it inherits.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::RawFd;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use once_cell::sync::OnceCell;
+
+use super::inherited::{Inherited, socket_inode};
+use super::{Backend, Launcher, checked_place, own_error, variable};
+use crate::frame::{Decoder, encode};
+use crate::hub::{Exchange, FRAME_LIMIT, Reply, Request};
+use crate::thread::lock;
+use crate::tree::Place;
+use crate::{Error, Failure};
+
+pub(crate) const RANK: &str = "_SYMHEAP_RANK";
+pub(crate) const SIZE: &str = "_SYMHEAP_SIZE";
+/// Holds `descriptor:inode`.
+pub(crate) const SOCKET: &str = "_SYMHEAP_SOCKET";
+
+/// How long the launcher has to say who is missing.
+const ANSWER_TIME: Duration = Duration::from_secs(2);
+
+/// The value of [`SOCKET`] for a PE that inherits `fd`.
+pub(crate) fn describe_socket(fd: RawFd) -> String {
+    format!("{fd}:{}", socket_inode(fd).unwrap_or(0))
+}
+
+pub(super) struct Client {
+    place: Place,
+    socket: Inherited,
+    sending: Mutex<()>,
+}
+
+pub(super) fn connect() -> Result<&'static Client, Error> {
+    static CLIENT: OnceCell<Client> = OnceCell::new();
+    CLIENT.get_or_try_init(|| {
+        let place = checked_place(variable(RANK)?, variable(SIZE)?, "symheap run")?;
+        let description: String = variable(SOCKET)?;
+        let fd = description.split(':').next().and_then(|fd| fd.parse().ok());
+        let socket = fd.filter(|&fd| describe_socket(fd) == description).and_then(Inherited::adopt);
+        let socket = socket.ok_or_else(|| {
+            let cause = format!(
+                "the socket from `symheap run` ({SOCKET}={description}) is not open in this process. \
+                 A wrapper must leave inherited descriptors open; a program that a PE starts must have {SOCKET} unset"
+            );
+            own_error(place, cause)
+        })?;
+        socket.close_on_exec().map_err(|error| own_error(place, error))?;
+        Ok(Client { place, socket, sending: Mutex::default() })
+    })
+}
+
+impl Client {
+    fn send(&self, request: &Request) -> io::Result<()> {
+        let _whole_frames = lock(&self.sending);
+        self.socket.send(&encode(request))
+    }
+
+    fn ask(&self, exchange: Exchange, deadline: Option<Instant>) -> io::Result<Reply> {
+        self.send(&Request::Exchange(exchange))?;
+        let mut decoder = Decoder::new(FRAME_LIMIT);
+        match self.receive(&mut decoder, deadline) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => {
+                self.send(&Request::Overdue)?;
+                self.receive(&mut decoder, Some(Instant::now() + ANSWER_TIME))
+            }
+            reply => reply,
+        }
+    }
+
+    fn receive(&self, decoder: &mut Decoder, deadline: Option<Instant>) -> io::Result<Reply> {
+        loop {
+            decoder.feed(&self.socket.receive(deadline)?);
+            if let Some(reply) = decoder.next().map_err(io::Error::other)? {
+                return Ok(reply);
+            }
+        }
+    }
+}
+
+impl Backend for &'static Client {
+    fn place(&self) -> Place {
+        self.place
+    }
+
+    fn exchange(
+        &mut self,
+        record: &[u8],
+        wanted: &[u32],
+        deadline: Option<Instant>,
+    ) -> Result<Vec<Vec<u8>>, Error> {
+        match Exchange::new(self.place.size, record, wanted)
+            .and_then(|exchange| self.ask(exchange, deadline))
+        {
+            Ok(Reply::Records(records)) => {
+                Ok(records.iter().map(|record| record.to_vec()).collect())
+            }
+            Ok(Reply::Failed(failure)) => Err(failure.into()),
+            Ok(Reply::Later) => Err(own_error(self.place, "`symheap run` answered out of turn")),
+            Err(error) => Err(own_error(
+                self.place,
+                format!("no answer from `symheap run`: {error}"),
+            )),
+        }
+    }
+
+    fn launcher(&self) -> &'static dyn Launcher {
+        *self
+    }
+}
+
+// A launcher that cannot be told has gone, and needs no telling.
+impl Launcher for Client {
+    fn abort(&self, failure: &Failure) {
+        let _ = self.send(&Request::Abort(failure.clone()));
+    }
+
+    fn job_ended(&self, outcome: &Result<(), Failure>) {
+        let _ = self.send(&Request::Ended(outcome.clone()));
+    }
+
+    fn is_gone(&self) -> bool {
+        self.socket.has_hung_up()
+    }
+}

@@ -1,0 +1,215 @@
+//! The control thread's loop: feeds the node with events and carries out what it says.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::{sleep_until, timeout};
+
+use super::Status;
+use super::link::Link;
+use crate::Failure;
+use crate::backend::Launcher;
+use crate::network::{Gate, Stream};
+use crate::thread;
+use crate::tree::{Blob, Loss, Message, Names, Node, Output, Pattern};
+use crate::wireup::Wiring;
+
+/// How long the last messages may take, even to a child that has not yet called. The application
+/// hears of the end only afterwards, because it may then exit at once.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub(super) enum Event {
+    Enter {
+        name: String,
+        pattern: Pattern,
+        part: Blob,
+        deadline: Option<Instant>,
+    },
+    Fail(Failure),
+    Stop,
+    Heard(u32),
+    Received(u32, Message),
+    Lost(u32, Loss),
+}
+
+pub(super) struct Setup {
+    pub wiring: Wiring,
+    pub names: Names,
+    pub timeout: Option<Duration>,
+    pub launcher: &'static dyn Launcher,
+    pub status: Arc<Status>,
+    pub events: mpsc::UnboundedSender<Event>,
+}
+
+pub(super) fn run(setup: Setup, inbox: mpsc::UnboundedReceiver<Event>) {
+    let (status, launcher) = (setup.status.clone(), setup.launcher);
+    let rank = setup.wiring.neighbourhood.place.rank;
+    let me = setup.names.pe(rank);
+    let broken = |cause: String| {
+        Some(Err(Failure::new(
+            rank,
+            format!("{me}: the control thread {cause}"),
+        )))
+    };
+    let serve = || match thread::runtime() {
+        Ok(runtime) => runtime.block_on(async { Driver::new(setup).serve(inbox).await }),
+        Err(error) => broken(format!("cannot start: {error}")),
+    };
+    let outcome =
+        catch_unwind(AssertUnwindSafe(serve)).unwrap_or_else(|_| broken("panicked".to_owned()));
+    if let Some(outcome) = outcome {
+        launcher.job_ended(&outcome);
+        status.end(outcome);
+    }
+}
+
+struct Driver {
+    node: Node,
+    /// The failure to report if the launcher disappears.
+    orphaned: Failure,
+    launcher: &'static dyn Launcher,
+    status: Arc<Status>,
+    outboxes: BTreeMap<u32, mpsc::UnboundedSender<Message>>,
+    links: JoinSet<()>,
+    /// Holds the task that listens, until the tree stands.
+    admission: JoinSet<()>,
+}
+
+impl Driver {
+    fn new(
+        Setup {
+            wiring,
+            names,
+            timeout,
+            launcher,
+            status,
+            events,
+        }: Setup,
+    ) -> Self {
+        let (place, secret) = (wiring.neighbourhood.place, wiring.neighbourhood.secret);
+        let orphaned = Failure::new(
+            place.rank,
+            format!("{} has lost its launcher", names.pe(place.rank)),
+        );
+        let mut node = Node::new(place, names.clone(), timeout, Instant::now());
+        let names = Arc::new(names);
+        let (mut outboxes, mut links, mut expected) =
+            (BTreeMap::new(), JoinSet::new(), BTreeMap::new());
+        for (peer, route) in wiring.links {
+            let route = match route {
+                Ok(route) => route,
+                Err(cause) => {
+                    node.lose(peer, Loss::Unreachable(cause), Instant::now());
+                    continue;
+                }
+            };
+            let call = (Some(peer) != place.parent()).then(|| {
+                let (answer, call) = oneshot::channel();
+                expected.insert(peer, answer);
+                call
+            });
+            let (outbox, queued) = mpsc::unbounded_channel();
+            outboxes.insert(peer, outbox);
+            let (names, status, events) = (names.clone(), status.clone(), events.clone());
+            links.spawn(
+                Link {
+                    me: place.rank,
+                    peer,
+                    route,
+                    secret,
+                    names,
+                    status,
+                    events,
+                }
+                .run(call, queued),
+            );
+        }
+        let mut admission = JoinSet::new();
+        admission.spawn(admit(
+            Gate::open(wiring.listeners, secret, place.rank),
+            expected,
+        ));
+        Self {
+            node,
+            orphaned,
+            launcher,
+            status,
+            outboxes,
+            links,
+            admission,
+        }
+    }
+
+    /// Returns how the job ended, or `None` if the application abandoned it.
+    async fn serve(
+        mut self,
+        mut inbox: mpsc::UnboundedReceiver<Event>,
+    ) -> Option<Result<(), Failure>> {
+        let outcome = loop {
+            if let Some(outcome) = self.carry_out() {
+                break outcome;
+            }
+            let event = tokio::select! {
+                biased;
+                event = inbox.recv() => event,
+                () = sleep_until(self.node.timer().into()) => None,
+            };
+            let now = Instant::now();
+            match event {
+                Some(Event::Enter {
+                    name,
+                    pattern,
+                    part,
+                    deadline,
+                }) => self.node.enter(name, pattern, part, deadline, now),
+                Some(Event::Fail(cause)) => self.node.fail(cause, now),
+                Some(Event::Stop) => return None,
+                Some(Event::Heard(peer)) => self.node.heard(peer),
+                Some(Event::Received(peer, message)) => self.node.receive(peer, message, now),
+                Some(Event::Lost(peer, loss)) => self.node.lose(peer, loss, now),
+                None if self.launcher.is_gone() => self.node.fail(self.orphaned.clone(), now),
+                None => {}
+            }
+            // After a stall, what has arrived in the meantime counts before any timer.
+            if inbox.is_empty() && now >= self.node.timer() {
+                self.node.on_timer(now);
+            }
+        };
+        self.outboxes.clear();
+        let _ = timeout(LAST_WORDS, async {
+            while self.links.join_next().await.is_some() {}
+        })
+        .await;
+        Some(outcome)
+    }
+
+    fn carry_out(&mut self) -> Option<Result<(), Failure>> {
+        loop {
+            match self.node.output()? {
+                Output::Send(peer, message) => {
+                    // A link that has ended has reported its loss.
+                    let _ = self.outboxes.get(&peer).map(|outbox| outbox.send(message));
+                }
+                Output::Completed(result) => {
+                    self.admission.abort_all();
+                    self.status.complete(result);
+                }
+                Output::Ended(outcome) => return Some(outcome),
+            }
+        }
+    }
+}
+
+/// Hands each child's first call to its link. Any other member's call is the parent's probe.
+async fn admit(mut gate: Gate, mut expected: BTreeMap<u32, oneshot::Sender<Stream>>) {
+    loop {
+        let (caller, stream) = gate.next().await;
+        if let Some(link) = expected.remove(&caller) {
+            let _ = link.send(stream);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Hosts, their addresses, and connections that only members of the job can make.
+
+mod choice;
+mod gate;
+mod handshake;
+mod host;
+mod interfaces;
+mod listener;
+mod socket;
+
+pub(crate) use choice::{Reach, choose_address};
+pub(crate) use gate::Gate;
+pub(crate) use handshake::Hello;
+pub(crate) use host::{Fingerprint, Host};
+pub(crate) use interfaces::{Address, local_addresses};
+pub(crate) use listener::{Endpoint, Listener};
+pub(crate) use socket::{DialError, Route, Stream};

@@ -1,0 +1,59 @@
+//! What neighbours in the tree say to each other.
+
+use serde::{Deserialize, Serialize};
+
+use super::Blob;
+use crate::Failure;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Message {
+    /// Up: the sender's whole subtree is at `step`. One part for each of its PEs.
+    Arrived {
+        step: Step,
+        parts: Vec<Blob>,
+    },
+    /// Down: the step's result; see [`Pattern`].
+    Released {
+        parts: Vec<Blob>,
+    },
+    /// Up: a PE's deadline for this step has passed.
+    Overdue {
+        number: u64,
+        name: String,
+    },
+    /// Down: who has not reached this step?
+    RollCall {
+        number: u64,
+    },
+    /// Up: the answer, for the sender's subtree.
+    Absent {
+        number: u64,
+        ranks: Vec<u32>,
+    },
+    /// Up: a cause of failure. The root picks the first.
+    Proposal(Failure),
+    /// Down: the cause that was picked.
+    Verdict(Failure),
+    Ping,
+    Pong,
+}
+
+/// One collective call. All PEs must make the same calls in the same order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub number: u64,
+    pub name: String,
+    pub pattern: Pattern,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Pattern {
+    /// Releases one part: everyone's, packed.
+    AllGather,
+    /// Each PE gives a packed row and is released its packed column.
+    AllToAll,
+    /// Releases one empty part.
+    Barrier,
+    /// A barrier after which the links close.
+    Leave,
+}

@@ -1,0 +1,14 @@
+//! The control tree's protocol, as a state machine with no sockets, threads or clock.
+
+mod blob;
+mod gather;
+mod message;
+mod names;
+mod node;
+mod shape;
+
+pub(crate) use blob::{Blob, pack, unpack};
+pub(crate) use message::{Message, Pattern};
+pub(crate) use names::Names;
+pub(crate) use node::{Loss, Node, Output};
+pub(crate) use shape::Place;

@@ -1,0 +1,58 @@
+//! `symheap run`: starts a job on this host.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use symheap_bootstrap::launch::Launch;
+
+use crate::prefix::Prefix;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The number of PEs
+    #[arg(short = 'n', long = "np", value_name = "N", allow_negative_numbers = true, value_parser = parse_size)]
+    size: u32,
+    /// Give each PE a GPU of its own, emulated on the CPU
+    #[arg(long)]
+    emulate_gpu: bool,
+    /// The program, then its arguments
+    #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"])]
+    command: Vec<OsString>,
+}
+
+pub fn main(args: Args) -> crate::Outcome {
+    let (program, arguments) = args.command.split_first().ok_or("no program to run")?;
+    let mut launch = Launch::new(args.size, program).args(arguments);
+    if args.emulate_gpu {
+        launch = with_emulated_gpus(launch, args.size)?;
+    }
+    Ok(run(&launch))
+}
+
+/// Runs the job as this process's whole purpose, and says why if it cannot.
+pub fn run(launch: &Launch) -> ExitCode {
+    ExitCode::from(launch.run_as_command().unwrap_or_else(|error| {
+        eprintln!("symheap run: {error}");
+        error.status()
+    }))
+}
+
+/// Puts the emulator in the place of the CUDA driver, with `count` GPUs.
+pub fn with_emulated_gpus(launch: Launch, count: u32) -> std::io::Result<Launch> {
+    let mut path = Prefix::find()?.emulator()?.into_os_string();
+    // An empty entry would mean the current folder.
+    if let Some(rest) = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
+        path.push(":");
+        path.push(rest);
+    }
+    Ok(launch
+        .env("LD_LIBRARY_PATH", path)
+        .env("EMULATED_GPU_COUNT", count.to_string()))
+}
+
+fn parse_size(text: &str) -> Result<u32, &'static str> {
+    match text.parse::<i32>() {
+        Ok(size @ 1..) => Ok(size as u32),
+        _ => Err("the number of PEs must be a whole number, 1 or more"),
+    }
+}
