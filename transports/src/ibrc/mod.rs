@@ -8,6 +8,8 @@ mod choice;
 mod config;
 mod data;
 mod startup;
+#[cfg(test)]
+mod tests;
 mod verbs;
 
 pub use choice::{

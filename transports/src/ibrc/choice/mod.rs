@@ -16,6 +16,8 @@ pub use pci::{Distance, PciPlace};
 pub use plan::{Assignment, plan};
 pub use port::{Capabilities, Gid, GidKind, LinkLayer, Port, PortState};
 pub use refusal::Unusable;
+#[cfg(test)]
+pub(super) use survey::survey_with;
 pub use survey::{Survey, survey};
 
 use super::Config;

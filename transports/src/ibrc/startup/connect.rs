@@ -180,7 +180,8 @@ impl Domain {
         patience: &Patience,
     ) -> Result<Result<bool, Unproven>, Error> {
         let targets: Vec<_> = peers.iter().map(|peer| peer.workspace).collect();
-        let written = proof::write_to_all(queues, workspace, &targets, silence, patience)?;
+        let targets = (self.choice.pe as usize, &targets[..]);
+        let written = proof::write_to_all(queues, workspace, targets, silence, patience)?;
         Ok(written.and_then(|()| {
             // The trial reads back through the NIC, so the writes before it have landed.
             match proof::try_loopback(queues, workspace, sizes.atomics, silence) {

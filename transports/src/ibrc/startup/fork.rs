@@ -43,8 +43,8 @@ pub fn keep_static_data(address: u64, len: u64, kernel_copies: bool) -> Option<I
         return None;
     }
     static HANDLERS: Once = Once::new();
-    // SAFETY: the C library forgets the handlers if this library is unloaded.
     HANDLERS.call_once(|| {
+        // SAFETY: the C library forgets the handlers if this library is unloaded.
         _ = unsafe { libc::pthread_atfork(Some(copy), Some(discard), Some(restore)) }
     });
     hidden().push(pages.clone());

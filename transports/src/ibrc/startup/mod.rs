@@ -2,7 +2,7 @@
 
 mod connect;
 mod domain;
-mod fork;
+pub mod fork;
 pub mod memlock;
 mod patience;
 mod proof;

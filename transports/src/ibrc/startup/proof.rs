@@ -38,10 +38,12 @@ impl Unproven {
 pub fn write_to_all(
     queues: &Queues,
     workspace: &Workspace,
-    targets: &[RemoteKey],
+    (me, targets): (usize, &[RemoteKey]),
     silence: Duration,
     patience: &Patience,
 ) -> Result<Result<(), Unproven>, Error> {
+    // Others first: where a fault hits all paths, an error that names two PEs says more.
+    let peers = || (me + 1..targets.len()).chain(0..=me);
     let mut chain = Chain::new(1);
     let mut completions = [sys::ibv_wc::default(); 16];
     let unproven = |peer: usize, what| {
@@ -49,16 +51,16 @@ pub fn write_to_all(
         Ok(Err(Unproven { peer, what }))
     };
     for lane in queues.lanes() {
-        for (peer, (pair, target)) in lane.pairs.iter().zip(targets).enumerate() {
-            chain.push_proof(workspace, *target, peer as u64);
+        for peer in peers() {
+            chain.push_proof(workspace, targets[peer], peer as u64);
             // SAFETY: the workspace outlives the queue pairs.
-            if let Err(errno) = unsafe { chain.ring(pair) } {
+            if let Err(errno) = unsafe { chain.ring(&lane.pairs[peer]) } {
                 return unproven(peer, format!("ibv_post_send gave {}", Named(errno)));
             }
         }
         let mut waiting = vec![true; targets.len()];
         let mut heard = Instant::now();
-        while let Some(peer) = waiting.iter().position(|&waiting| waiting) {
+        while let Some(peer) = peers().find(|&peer| waiting[peer]) {
             let done = match lane.sent.poll(&mut completions) {
                 Ok(done) => done,
                 Err(errno) => return unproven(peer, format!("ibv_poll_cq gave {}", Named(errno))),

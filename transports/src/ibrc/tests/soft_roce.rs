@@ -1,0 +1,52 @@
+//! The same promises over the real libibverbs and a real kernel driver.
+
+use std::process::Command;
+
+use xtask::tier::Tier;
+
+use super::*;
+use crate::testing::conformance;
+
+/// On the host, this boots the guest and runs itself there.
+#[test]
+fn conforms_between_two_soft_roce_devices() {
+    const IN_GUEST: &str = "_SYMHEAP_IN_GUEST";
+    if std::env::var_os(IN_GUEST).is_some() {
+        return in_guest();
+    }
+    if let Some(reason) = Tier::Guest.missing() {
+        assert!(!xtask::in_ci(), "CI is set, and the guest {reason}");
+        return eprintln!("skipped: the guest {reason}");
+    }
+    let output = Command::new(xtask::root().join("tests/lab/rdma-vm"))
+        .arg(std::env::current_exe().unwrap())
+        .arg("conforms_between_two_soft_roce_devices")
+        .env(IN_GUEST, "1")
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(
+        output.status.success() && printed.contains(" 1 passed"),
+        "{printed}"
+    );
+}
+
+fn in_guest() {
+    // Soft-RoCE pins ordinary pages, so "device memory" only changes how atomics reach it.
+    for device_memory in [false, true] {
+        conformance::check(1, &|exchange, mut regions, links, sink| {
+            let choice = crate::ibrc::choose(exchange, &Config::default(), None)?.unwrap();
+            assert_eq!(
+                choice.mine().port.device,
+                format!("rxe{}", exchange.pe() % 2)
+            );
+            assert!(choice.mine().gid.address().is_ipv4());
+            if device_memory {
+                regions = as_device_memory(regions, 0);
+            }
+            let connected = connect_choice(choice, exchange, regions, links, sink)?;
+            assert!(connected.nic_atomics);
+            Ok(connected)
+        });
+    }
+}
