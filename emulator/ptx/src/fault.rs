@@ -80,3 +80,29 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// A [`Fault`] on its way out of a launch. Boxed, to keep results small on the hot path.
+#[derive(Clone)]
+pub(crate) struct Problem(Box<Fault>);
+
+impl Problem {
+    #[cold]
+    pub fn new(kind: FaultKind, detail: impl Into<String>) -> Self {
+        Self(Box::new(Fault {
+            kind,
+            kernel: String::new(),
+            detail: detail.into(),
+            site: None,
+        }))
+    }
+
+    pub fn at(mut self, site: Site) -> Self {
+        self.0.site = Some(Box::new(site));
+        self
+    }
+
+    pub fn in_kernel(mut self, kernel: &str) -> Fault {
+        self.0.kernel = kernel.to_owned();
+        *self.0
+    }
+}

@@ -4,12 +4,22 @@
 //! [`Variable`]s, and [`Module::bind`] turns their addresses into a [`Program`].
 //! [`Program::launch`] runs a kernel on the calling thread against the caller's [`Machine`].
 
+mod code;
+mod decode;
 mod fault;
+mod float;
 mod launch;
+mod link;
 mod machine;
 mod module;
+mod program;
+mod run;
+mod syntax;
+mod types;
 
 pub use fault::{Fault, FaultKind, ParseError, Site};
 pub use launch::{Launch, MemoryModel};
 pub use machine::{Machine, Mapping, MemoryKind};
-pub use module::{Kernel, Module, Parameter, Program, Variable, VariableKind};
+pub use module::{Kernel, Module, Parameter, Variable, VariableKind};
+pub use program::Program;
+pub use run::DeviceCache;

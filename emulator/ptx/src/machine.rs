@@ -1,5 +1,7 @@
 //! What a kernel sees of the world outside it.
 
+use crate::DeviceCache;
+
 /// Where a range of device addresses leads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemoryKind {
@@ -36,6 +38,9 @@ pub struct Mapping {
 pub unsafe trait Machine {
     /// The allocation that holds `address`.
     fn find(&self, address: u64) -> Option<Mapping>;
+
+    /// The same one for every launch on this GPU.
+    fn device_cache(&self) -> &DeviceCache;
 
     /// Takes the text of one `printf` call.
     fn print(&self, text: &[u8]);
