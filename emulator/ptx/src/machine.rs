@@ -39,7 +39,7 @@ pub unsafe trait Machine {
     /// The allocation that holds `address`.
     fn find(&self, address: u64) -> Option<Mapping>;
 
-    /// The same one for every launch on this GPU.
+    /// The same one for all launches on this GPU that share an address space.
     fn device_cache(&self) -> &DeviceCache;
 
     /// Takes the text of one `printf` call.

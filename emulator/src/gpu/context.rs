@@ -35,6 +35,8 @@ pub struct Context {
     pub cache_preference: AtomicU32,
     /// Bytes that kernels have taken with `malloc`.
     pub heap_bytes: AtomicU64,
+    /// Not on the device, since a kernel may write out what another kernel left in it.
+    pub cache: symheap_ptx::DeviceCache,
     /// The ids of the contexts whose memory this one may use.
     pub peers: Mutex<BTreeSet<u64>>,
     /// The last unfinished work of each stream.
@@ -75,6 +77,7 @@ impl Context {
             limits: Mutex::new(DEFAULT_LIMITS),
             cache_preference: AtomicU32::new(0),
             heap_bytes: AtomicU64::new(0),
+            cache: Default::default(),
             peers: Mutex::default(),
             tails: Mutex::default(),
             default_streams: Mutex::default(),

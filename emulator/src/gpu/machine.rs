@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use symheap_ptx::{Mapping, MemoryKind};
+use symheap_ptx::{DeviceCache, Mapping, MemoryKind};
 
 use super::context::{Context, HEAP_LIMIT};
 use crate::lock;
@@ -68,6 +68,10 @@ unsafe impl symheap_ptx::Machine for Machine<'_> {
         };
         self.in_use.borrow_mut().insert(region.id, region);
         Some(mapping)
+    }
+
+    fn device_cache(&self) -> &DeviceCache {
+        &self.context.cache
     }
 
     fn print(&self, text: &[u8]) {
