@@ -99,7 +99,7 @@ __device__ void reduction(const Command &c) {
 }  // namespace
 
 // Launch it in the shape that Command::launch_shape gives.
-extern "C" __global__ void __launch_bounds__(kCommandThreads) symheap_command(const Command c) {
+extern "C" __global__ void __launch_bounds__(kCommandThreads, 1) symheap_command(const Command c) {
   using Kind = CommandKind;
   void *dest = at(c.dest);
   const void *source = at(c.source);

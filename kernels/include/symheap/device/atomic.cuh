@@ -36,15 +36,13 @@ SYMHEAP_GPU_FETCH(u64, "64", "l")
 #undef SYMHEAP_GPU_FETCH
 #undef SYMHEAP_ATOM
 
-// Relaxed, with the result unused, so the thread does not wait for the peer.
 template <class Word>
 SYMHEAP_FAST void gpu_update(AtomicOp op, Word *word, Word operand) {
-  __builtin_assume(__isGlobal(word));
-  if (op == AtomicOp::Swap) atomicExch_system(word, operand);
-  if (op == AtomicOp::Add) atomicAdd_system(word, operand);
-  if (op == AtomicOp::And) atomicAnd_system(word, operand);
-  if (op == AtomicOp::Or) atomicOr_system(word, operand);
-  if (op == AtomicOp::Xor) atomicXor_system(word, operand);
+  if (op == AtomicOp::Swap) gpu_fetch(op, word, operand, Word(0));
+  if (op == AtomicOp::Add) add_relaxed(word, operand);
+  if (op == AtomicOp::And) and_relaxed(word, operand);
+  if (op == AtomicOp::Or) or_relaxed(word, operand);
+  if (op == AtomicOp::Xor) xor_relaxed(word, operand);
 }
 
 // The peer's heap, if this GPU does the atomic itself; else 0.
@@ -86,24 +84,31 @@ SYMHEAP_FAST void update_at(AtomicOp op, u64 target, Word operand, int pe) {
   proxied_update(atomic_head(op, sizeof(Word), pe), target, operand, pe);
 }
 
-// No NIC adds floats, so this is a compare-swap loop. A 16-bit value is swapped as part of its
-// 32-bit word, with its neighbour unchanged.
-template <class T>
-SYMHEAP_FAST T add_by_swapping(u64 target, T operand, int pe) {
+// No NIC adds floats or swaps 16 bits, so those are compare-swap loops. A 16-bit value is swapped as
+// part of its 32-bit word, with its neighbour unchanged.
+template <AtomicOp kOp, class T>
+struct BySwapping {
+  static_assert(kOp == AtomicOp::Fetch || kOp == AtomicOp::Swap || kOp == AtomicOp::Add, "not for floats");
   using Word = typename Unsigned<sizeof(T) == 8 ? 8 : 4>::type;
-  const u32 shift = u32(target % sizeof(Word)) * 8;
-  target -= target % sizeof(Word);
-  Word seen = fetch_at<Word>(AtomicOp::Fetch, target, 0, 0, pe);
-  for (Spin spin;; spin.pause("a floating-point atomic")) {
-    const Bits<T> old = Bits<T>(seen >> shift);
-    const Bits<T> sum = bit_cast<Bits<T>>(combine(ReduceOp::Sum, bit_cast<T>(old), operand));
-    const Word expected = seen;
-    seen = fetch_at<Word>(AtomicOp::CompareSwap, target, expected ^ Word(old ^ sum) << shift, expected, pe);
-    if (seen == expected) return bit_cast<T>(old);
-  }
-}
 
-// Everything but floating-point addition works on bits.
+  static SYMHEAP_FAST T fetch(u64 target, T operand, int pe) {
+    const u32 shift = u32(target % sizeof(Word)) * 8;
+    target -= target % sizeof(Word);
+    Word seen = fetch_at<Word>(AtomicOp::Fetch, target, 0, 0, pe);
+    for (Spin spin;; spin.pause("a floating-point atomic")) {
+      const Word expected = seen;
+      const T old = bit_cast<T>(Bits<T>(expected >> shift));
+      if (kOp == AtomicOp::Fetch) return old;
+      const T value = kOp == AtomicOp::Add ? combine(ReduceOp::Sum, old, operand) : operand;
+      const Word change = Word(bit_cast<Bits<T>>(old) ^ bit_cast<Bits<T>>(value)) << shift;
+      seen = fetch_at<Word>(AtomicOp::CompareSwap, target, expected ^ change, expected, pe);
+      if (seen == expected) return old;
+    }
+  }
+  static SYMHEAP_FAST void update(u64 target, T operand, int pe) { fetch(target, operand, pe); }
+};
+
+// The rest work on bits.
 template <AtomicOp kOp, class T>
 struct Atomic {
   static_assert(sizeof(T) == 4 || sizeof(T) == 8, "atomics are 32 or 64 bits wide");
@@ -116,22 +121,17 @@ struct Atomic {
 };
 
 template <class T>
-struct AddBySwapping {
-  static SYMHEAP_FAST T fetch(u64 target, T operand, int pe) { return add_by_swapping(target, operand, pe); }
-  static SYMHEAP_FAST void update(u64 target, T operand, int pe) { add_by_swapping(target, operand, pe); }
-};
-
-template <class T>
 struct AddNatively {
   static SYMHEAP_FAST T fetch(u64 target, T operand, int pe) {
     const u64 heap = heap_for_atomics(pe);
-    return heap ? atomicAdd_system(at<T>(heap + target), operand) : add_by_swapping(target, operand, pe);
+    if (heap) return atomicAdd_system(at<T>(heap + target), operand);
+    return BySwapping<AtomicOp::Add, T>::fetch(target, operand, pe);
   }
   static SYMHEAP_FAST void update(u64 target, T operand, int pe) { fetch(target, operand, pe); }
 };
 
-template <> struct Atomic<AtomicOp::Add, Half> : AddBySwapping<Half> {};
-template <> struct Atomic<AtomicOp::Add, BFloat> : AddBySwapping<BFloat> {};
+template <AtomicOp kOp> struct Atomic<kOp, Half> : BySwapping<kOp, Half> {};
+template <AtomicOp kOp> struct Atomic<kOp, BFloat> : BySwapping<kOp, BFloat> {};
 template <> struct Atomic<AtomicOp::Add, float> : AddNatively<float> {};
 template <> struct Atomic<AtomicOp::Add, double> : AddNatively<double> {};
 

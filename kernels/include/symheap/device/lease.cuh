@@ -21,24 +21,22 @@ SYMHEAP_FAST u32 staging_offset(u32 lease) {
                          : u32(kCellsOffset + lease * kCellBytes);
 }
 
-SYMHEAP_SLOW u32 take_lease(bool chunk) {
+SYMHEAP_FAST u32 take_lease(bool chunk) {
   const u64 number = chunk ? take_number(&scratch()->next_chunk) : take_number(&scratch()->next_cell);
   const u32 lease = chunk ? u32(kCells + number % kArenaChunks) : u32(number % kCells);
   const u64 turn = chunk ? number / kArenaChunks : number / kCells;
   Lease *state = &scratch()->leases[lease];
   Spin spin;
   // Pairs with the last holder's give_back.
+#pragma unroll 1
   while (load_acquire_gpu(&state->turn) != turn) spin.pause("a wait for staging memory");
-  u64 count = load_relaxed_gpu(&state->busy_until);
-  if (!known_completed(count)) {
-    // A chunk's record notifies. A cell's does not, to save completions on small puts.
-    if (!chunk) count = post_bare(make_head(RecordKind::Nop) | kHeadNotify);
-    await_completed(count);
-  }
+  const u64 count = load_relaxed_gpu(&state->busy_until);
+  if (!known_completed(count)) await_completed(count);
   return lease;
 }
 
-// The next holder will wait until `busy_until` tickets are complete, so this one need not.
+// The next holder will wait until `busy_until` tickets are complete, so this one need not. The
+// last of them must notify.
 SYMHEAP_FAST void give_back(u32 lease, u64 busy_until = 0) {
   Lease *state = &scratch()->leases[lease];
   store_relaxed_gpu(&state->busy_until, busy_until);

@@ -85,10 +85,29 @@ SYMHEAP_FAST void increment_release_gpu(u64 *counter) {
   asm volatile("red.release.gpu.global.add.u64 [%0], 1;" : : "l"(counter) : "memory");
 }
 
+SYMHEAP_FAST void raise_relaxed_gpu(u64 *to, u64 value) {
+  asm volatile("red.relaxed.gpu.global.max.u64 [%0], %1;" : : "l"(to), "l"(value) : "memory");
+}
+
+// The system-scope atomics that do not fetch, so that the thread does not wait for the peer.
+#define SYMHEAP_REDUCTION(name, operation)                                                      \
+  SYMHEAP_FAST void name(u32 *to, u32 value) {                                                  \
+    asm volatile("red.relaxed.sys.global." operation "32 [%0], %1;" : : "l"(to), "r"(value) : "memory"); \
+  }                                                                                             \
+  SYMHEAP_FAST void name(u64 *to, u64 value) {                                                  \
+    asm volatile("red.relaxed.sys.global." operation "64 [%0], %1;" : : "l"(to), "l"(value) : "memory"); \
+  }
+SYMHEAP_REDUCTION(add_relaxed, "add.u")
+SYMHEAP_REDUCTION(and_relaxed, "and.b")
+SYMHEAP_REDUCTION(or_relaxed, "or.b")
+SYMHEAP_REDUCTION(xor_relaxed, "xor.b")
+#undef SYMHEAP_REDUCTION
+
 // Returns the old count. With a constant operand, ptxas makes one atomic of a warp's.
 SYMHEAP_FAST u64 take_number(u64 *counter) {
-  __builtin_assume(__isGlobal(counter));
-  return atomicAdd(counter, 1ull);
+  u64 old;
+  asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], 1;" : "=l"(old) : "l"(counter) : "memory");
+  return old;
 }
 
 // Before a relaxed store it makes a release of this thread's accesses, and of those that a

@@ -25,26 +25,41 @@ SYMHEAP_FAST void post_store(u64 target, u64 value, u32 bytes, int pe, AnySignal
        signal.value);
 }
 
-// Each crew stages pieces of its own. Only a put of one piece carries its signal.
+// Deals out a transfer in pieces that fit a chunk. Each crew stages its own, and calls
+// stage(target, buffer, piece) for them.
+template <Scope S, class Byte, class Stage>
+SYMHEAP_FAST void for_each_piece(u64 target, Byte *buffer, u64 bytes, Stage stage) {
+#pragma unroll 1
+  for (u32 skip = Group<S>::crew() * kChunkRoom; skip < bytes; skip = Group<S>::crews() * kChunkRoom) {
+    target += skip, buffer += skip, bytes -= skip;
+    stage(target, buffer, u32(lesser(bytes, kChunkRoom)));
+  }
+}
+
+// Where a lease holds the data of `buffer`.
+SYMHEAP_FAST u32 staged_at(u32 lease, const char *buffer) {
+  return staging_offset(lease) + u32(address_of(buffer)) % kSkewBytes;
+}
+
+template <Scope kCrew, class AnySignal>
+SYMHEAP_FAST void put_piece(u64 target, const char *source, u32 bytes, int pe, AnySignal signal, bool signals) {
+  const u32 lease = Group<kCrew>::from_leader(is_leader<kCrew>() ? take_lease(bytes > kCellRoom) : 0);
+  copy_short<kCrew, Source::Private, 1>(in_staging(staged_at(lease, source)), source, bytes);
+  Group<kCrew>::sync();
+  if (!is_leader<kCrew>()) return;
+  const u64 head = make_head(RecordKind::Put, pe) | kHeadStaging | kHeadNotify | (signals ? signal.head : 0);
+  fence_system();  // The staged data, before the record that names it.
+  give_back(lease, post(head, target, staged_at(lease, source), bytes, signal.offset, signal.value));
+}
+
+// Only a put of one piece carries its signal in the same record.
 template <Scope S, class AnySignal>
 SYMHEAP_FAST void staged_put(u64 target, const char *source, u64 bytes, int pe, AnySignal signal) {
-  constexpr Scope kCrew = Group<S>::kCrew;
-  const u32 skew = address_of(source) % kSkewBytes;
-#pragma unroll 1
-  for (u64 done = Group<S>::crew() * kChunkRoom; done < bytes; done += Group<S>::crews() * kChunkRoom) {
-    const u32 piece = u32(lesser(bytes - done, kChunkRoom));
-    const u32 lease = Group<kCrew>::from_leader(is_leader<kCrew>() ? take_lease(piece > kCellRoom) : 0);
-    copy<kCrew, Source::Private, 1>(in_staging(staging_offset(lease) + skew), source + done, piece);
-    Group<kCrew>::sync();
-    if (is_leader<kCrew>()) {
-      const u64 head = make_head(RecordKind::Put, pe) | kHeadStaging |
-                       (is_chunk(lease) ? kHeadNotify : 0) | (piece == bytes ? signal.head : 0);
-      fence_system();  // The staged data, before the record that names it.
-      give_back(lease, post(head, target + done, staging_offset(lease) + skew, piece, signal.offset,
-                            signal.value));
-    }
-  }
-  if (signal.head && bytes > kChunkRoom) {
+  const bool one_piece = bytes <= kChunkRoom;
+  for_each_piece<S>(target, source, bytes, [=](u64 to, const char *from, u32 piece) {
+    put_piece<Group<S>::kCrew>(to, from, piece, pe, signal, one_piece);
+  });
+  if (signal.head && !one_piece) {
     Group<S>::sync();  // Every piece has its ticket before the signal takes one.
     if (is_leader<S>()) post_signal(Signal{signal.offset, signal.value, signal.head}, pe);
   }
@@ -71,28 +86,32 @@ SYMHEAP_SLOW void proxied_put(u64 target, const char *source, u64 bytes, int pe,
   }
 }
 
-// Fetches into a lease, which the caller reads, at `skew`, and then gives back.
-SYMHEAP_SLOW u32 fetch_into_lease(u64 target, u32 bytes, u32 skew, int pe) {
+// Fetches into a lease, which the caller reads, at staged_at(lease, dest), and then gives back.
+SYMHEAP_FAST u32 fetch_into_lease(const char *dest, u64 target, u32 bytes, int pe) {
   const u32 lease = take_lease(bytes > kCellRoom);
   if (pe == symheap_state.my_pe) fence_system();  // This GPU's own stores to the target.
   await_completed(post(make_head(RecordKind::Get, pe) | kHeadStaging | kHeadNotify, target,
-                       staging_offset(lease) + skew, bytes, 0, 0));
+                       staged_at(lease, dest), bytes, 0, 0));
   return lease;
+}
+
+// Up to 8 bytes, in the low bytes of the result.
+SYMHEAP_SLOW u64 proxied_load(u64 target, u32 bytes, int pe) {
+  const u32 lease = fetch_into_lease(nullptr, target, bytes, pe);
+  const u64 value = load_relaxed(in_staging<u64>(staging_offset(lease)));
+  give_back(lease);
+  return value;
 }
 
 template <Scope S>
 SYMHEAP_FAST void staged_get(char *dest, u64 target, u64 bytes, int pe) {
-  constexpr Scope kCrew = Group<S>::kCrew;
-  const u32 skew = address_of(dest) % kSkewBytes;
-#pragma unroll 1
-  for (u64 done = Group<S>::crew() * kChunkRoom; done < bytes; done += Group<S>::crews() * kChunkRoom) {
-    const u32 piece = u32(lesser(bytes - done, kChunkRoom));
-    const u32 lease = Group<kCrew>::from_leader(
-        is_leader<kCrew>() ? fetch_into_lease(target + done, piece, skew, pe) : 0);
-    copy<kCrew, Source::Shared>(dest + done, in_staging(staging_offset(lease) + skew), piece);
+  for_each_piece<S>(target, dest, bytes, [=](u64 from, char *to, u32 piece) {
+    constexpr Scope kCrew = Group<S>::kCrew;
+    const u32 lease = Group<kCrew>::from_leader(is_leader<kCrew>() ? fetch_into_lease(to, from, piece, pe) : 0);
+    copy_short<kCrew, Source::Shared, 2>(to, in_staging(staged_at(lease, to)), piece);
     Group<kCrew>::sync();
     if (is_leader<kCrew>()) give_back(lease);
-  }
+  });
 }
 
 SYMHEAP_FAST void get_into_heap(char *dest, u64 target, u64 bytes, int pe, Mode mode) {

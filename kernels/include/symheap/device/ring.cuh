@@ -32,6 +32,7 @@ SYMHEAP_FAST u64 make_head(RecordKind kind, int pe = 0, u32 size = 0) {
 // The slot's stores depend on these loads, and the proxy has read a slot before it frees it.
 SYMHEAP_FAST void await_slot(u64 ticket) {
   Spin spin;
+#pragma unroll 1
   while (ticket >= load_relaxed_gpu(&scratch()->consumed) + kRingSlots) {
     const u64 consumed = load_relaxed(&control()->consumed);
     if (ticket < consumed + kRingSlots) {
@@ -45,7 +46,7 @@ SYMHEAP_FAST void await_slot(u64 ticket) {
 
 // Writes a record, and returns the count of completed tickets that includes it. If the record
 // names memory that this GPU has touched, fence_system must come first.
-SYMHEAP_SLOW u64 post(u64 head, u64 target, u64 local, u64 third, u64 fourth, u64 fifth) {
+SYMHEAP_FAST u64 post(u64 head, u64 target, u64 local, u64 third, u64 fourth, u64 fifth) {
   constexpr u32 kPayloadBits = 64 - kTagBits;
   head |= third >> kPayloadBits << kHeadTop3Shift | fifth >> kPayloadBits << kHeadTop5Shift;
   const u64 ticket = take_number(&scratch()->next_ticket);
@@ -71,6 +72,7 @@ SYMHEAP_FAST void await_completed(u64 count) {
   Spin spin;
   u64 completed;
   // Pairs with the proxy's releasing store, which follows the arrival of fetched data.
+#pragma unroll 1
   while ((completed = load_acquire(&control()->completed)) < count) spin.pause("a wait for the proxy");
   store_relaxed_gpu(&scratch()->completed, completed);
 }
@@ -81,14 +83,14 @@ SYMHEAP_FAST bool known_completed(u64 count) {
 }
 
 // Completes every record that was posted before this call.
-SYMHEAP_SLOW void drain_ring() {
+SYMHEAP_FAST void drain_ring() {
   u64 count = load_relaxed_gpu(&scratch()->next_ticket);
   if (count == 0) return;
   if (!known_completed(count)) count = post_bare(make_head(RecordKind::Nop) | kHeadNotify);
   await_completed(count);
 }
 
-SYMHEAP_SLOW void flush_by_proxy() {
+SYMHEAP_FAST void flush_by_proxy() {
   await_completed(post_bare(make_head(RecordKind::Flush) | kHeadNotify));
 }
 
@@ -98,7 +100,7 @@ SYMHEAP_FAST void flush_arrivals() {
 }
 
 // Notes a record whose target is also reached by stores, which a fence must keep behind it.
-SYMHEAP_FAST void note_mixed(u64 count) { atomicMax(&scratch()->mixed_until, count); }
+SYMHEAP_FAST void note_mixed(u64 count) { raise_relaxed_gpu(&scratch()->mixed_until, count); }
 
 }  // namespace device
 }  // namespace symheap

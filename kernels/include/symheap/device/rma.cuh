@@ -11,9 +11,7 @@ namespace device {
 template <Scope S>
 SYMHEAP_FAST void put_at(u64 target, const char *source, u64 bytes, int pe, Mode mode) {
   if (const u64 heap = mapped_heap(pe)) {
-    char *dest = at(heap + target);
-    __builtin_assume(__isGlobal(dest));
-    copy<S, Source::Private>(dest, source, bytes);
+    copy<S, Source::Private>(at(heap + target), source, bytes);
   } else {
     proxied_put<S>(target, source, bytes, pe, mode, NoSignal());
   }
@@ -84,10 +82,7 @@ SYMHEAP_FAST T g(const char *call, const T *source, int pe) {
   check_pe(call, pe);
   const u64 target = check_words(call, source, sizeof(T));
   if (const u64 heap = mapped_heap(pe)) return bit_cast<T>(load_relaxed(at<Bits<T>>(heap + target)));
-  const u32 lease = fetch_into_lease(target, sizeof(T), 0, pe);
-  const Bits<T> value = load_relaxed(in_staging<Bits<T>>(staging_offset(lease)));
-  give_back(lease);
-  return bit_cast<T>(value);
+  return bit_cast<T>(Bits<T>(proxied_load(target, sizeof(T), pe)));
 }
 
 }  // namespace device

@@ -20,7 +20,7 @@ SYMHEAP_FAST void signal_mapped(u64 heap, Signal signal, int pe) {
     store_relaxed(at<u64>(heap + signal.offset), signal.value);
   } else if (job_has(kGpuAtomics)) {
     fence_system();
-    atomicAdd_system(at<u64>(heap + signal.offset), signal.value);
+    add_relaxed(at<u64>(heap + signal.offset), signal.value);
   } else {
     note_mixed(post_signal(signal, pe));
   }

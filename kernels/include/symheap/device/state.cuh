@@ -28,11 +28,18 @@ SYMHEAP_FAST T *at(u64 address) { return reinterpret_cast<T *>(address); }
 template <class T = char>
 SYMHEAP_FAST T *in_heap(u64 offset) { return at<T>(symheap_state.heap + offset); }
 
+// Stops the compiler from keeping an address, and all that derive from it, in registers throughout
+// a loop. Reading the constant again costs less.
+SYMHEAP_FAST u64 afresh(u64 address) {
+  asm volatile("" : "+l"(address));
+  return address;
+}
+
 template <class T = char>
-SYMHEAP_FAST T *in_staging(u64 offset) { return at<T>(symheap_state.staging + offset); }
+SYMHEAP_FAST T *in_staging(u64 offset) { return at<T>(afresh(symheap_state.staging) + offset); }
 
 SYMHEAP_FAST Control *control() { return in_staging<Control>(0); }
-SYMHEAP_FAST Scratch *scratch() { return at<Scratch>(symheap_state.scratch); }
+SYMHEAP_FAST Scratch *scratch() { return at<Scratch>(afresh(symheap_state.scratch)); }
 SYMHEAP_FAST bool job_has(u32 flag) { return (symheap_state.flags & flag) != 0; }
 
 // Where loads and stores reach a PE's heap, or 0. The table never changes while a kernel runs.
