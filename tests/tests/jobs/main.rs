@@ -2,3 +2,4 @@
 
 mod command;
 mod device;
+mod emulator;
