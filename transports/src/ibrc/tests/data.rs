@@ -110,11 +110,27 @@ fn work_behind_a_served_atomic_is_released_in_order() {
     });
 }
 
+#[test]
+fn atomics_keep_their_order_between_the_nic_and_the_progress_thread() {
+    on_two_pes(|pe, _| {
+        let steps = [
+            (AtomicOp::Add, 3),
+            (AtomicOp::Swap, 8),
+            (AtomicOp::Add, 1),
+            (AtomicOp::Xor, 3),
+        ];
+        let chain = steps.map(|(op, operand)| atomic(op, Width::Bits64, operand));
+        pe.complete(0, 1 - pe.me(), &chain).unwrap();
+        pe.exchange.barrier();
+        assert_eq!(pe.word(HEAP, 0), (8 + 1) ^ 3);
+    });
+}
+
 /// The NIC adds to the low bits while the progress thread flips the top one.
 #[test]
 fn the_nic_is_the_one_agent_for_64_bit_words() {
     const ROUNDS: u64 = 301;
-    on_two_pes(|pe, _| {
+    on_two_pes(|pe, fabric| {
         let work = match pe.me() {
             0 => atomic(AtomicOp::Add, Width::Bits64, 1),
             _ => atomic(AtomicOp::Xor, Width::Bits64, 1 << 63),
@@ -124,6 +140,7 @@ fn the_nic_is_the_one_agent_for_64_bit_words() {
         }
         pe.exchange.barrier();
         assert!(pe.me() == 1 || pe.word(HEAP, 0) == (1 << 63) + ROUNDS);
+        assert!(fabric.lock().atomics >= 2 * ROUNDS, "the CPU did some");
     });
 }
 

@@ -5,7 +5,9 @@ use std::process::Command;
 use xtask::tier::Tier;
 
 use super::*;
-use crate::testing::conformance;
+use crate::testing::process::allocations;
+use crate::testing::{HEAP, Pe, conformance, request, wait_for};
+use crate::{Atomic, AtomicOp, Operation, Width, WorkRequest};
 
 /// On the host, this boots the guest and runs itself there.
 #[test]
@@ -31,7 +33,53 @@ fn conforms_between_two_soft_roce_devices() {
     );
 }
 
+/// The fake library allocates, so this can only be counted over the real one.
+fn the_data_path_allocates_nothing() {
+    run_job(1, |exchange| {
+        let pe = Pe::start(exchange, 4096, &|exchange, regions, links, sink| {
+            let choice = crate::ibrc::choose(exchange, &Config::default(), None)?.unwrap();
+            connect_choice(choice, exchange, regions, links, sink)
+        });
+        let mut pe = pe.unwrap();
+        let atomic = Atomic {
+            op: AtomicOp::Add,
+            width: Width::Bits32,
+            operand: 1,
+            compare: 0,
+        };
+        let store = request(Operation::Store { value: 1, len: 8 }, HEAP, 8);
+        let served = request(
+            Operation::Atomic {
+                atomic,
+                result: None,
+            },
+            HEAP,
+            0,
+        );
+        let last = WorkRequest {
+            completion: Some(1),
+            ..store
+        };
+        let mut round = |first| {
+            pe.post(0, 0, &[first, store, last]).unwrap();
+            wait_for("it", || pe.connected.links[0].poll(&mut [0]).unwrap() == 1);
+        };
+        // A new thread allocates as it starts, so one quiet stretch is what counts.
+        wait_for("rounds with no allocation", || {
+            let before = allocations();
+            [store, served]
+                .iter()
+                .cycle()
+                .take(100)
+                .for_each(|&first| round(first));
+            allocations() == before
+        });
+        pe.finish();
+    });
+}
+
 fn in_guest() {
+    the_data_path_allocates_nothing();
     // Soft-RoCE pins ordinary pages, so "device memory" only changes how atomics reach it.
     for device_memory in [false, true] {
         conformance::check(1, &|exchange, mut regions, links, sink| {

@@ -145,6 +145,7 @@ pub struct State {
     pub live: usize,
     pub doorbells: u64,
     pub inline_requests: u64,
+    pub atomics: u64,
     contexts: BTreeMap<u32, OpenDevice>,
     channels: BTreeMap<u32, Arc<EventFd>>,
     queues: BTreeMap<u32, Queue>,

@@ -49,6 +49,11 @@ pub unsafe extern "C" fn post_send(
             }
         }
         match chain.get(index).map(|wr| wr.opcode) {
+            // Its receiver is too slow here to win the race, so the race itself counts.
+            Some(IBV_WR_SEND) if late.iter().any(|&at| chain[at].opcode != IBV_WR_RDMA_READ) => {
+                state.misuse.push("a message overtook an atomic".into());
+                statuses[index] = state.run(id, chain[index]);
+            }
             Some(IBV_WR_RDMA_WRITE | IBV_WR_SEND) => statuses[index] = state.run(id, chain[index]),
             Some(_) => late.push(index),
             None => {}
@@ -202,6 +207,7 @@ impl State {
                 };
                 cpu::store(word, new, 8);
                 cpu::store(local, old, 8);
+                self.atomics += 1;
             }
         }
         Ok(())
