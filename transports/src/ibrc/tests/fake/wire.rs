@@ -38,7 +38,7 @@ pub unsafe extern "C" fn post_send(
     }
 
     let mut statuses = vec![IBV_WC_SUCCESS; chain.len()];
-    let mut late = Vec::new();
+    let mut late = Vec::<usize>::new();
     for index in 0..=chain.len() {
         if chain
             .get(index)
