@@ -22,7 +22,7 @@ pub struct Limits {
 ///
 /// The order is that of an RC queue pair. Requests to one peer take effect after all earlier
 /// writes to it, and atomics after earlier atomics; they may overtake earlier reads and atomics
-/// unless they ask for a fence. Bytes within one write land in any order. Completions from one
+/// unless they, or a request before them, ask for a fence. Bytes within one write land in any order. Completions from one
 /// peer come in order, and each vouches for every earlier request to that peer.
 pub trait Link: Send {
     fn limits(&self) -> Limits;

@@ -1,0 +1,409 @@
+//! The host threads' link: splits transfers, and stages buffers that the NIC cannot reach.
+
+use std::sync::Arc;
+
+use symheap_transports::shm::Segment;
+use symheap_transports::{
+    Atomic, Endpoint, Local, Memory, Operation, Region, RegionId, Remote, cpu,
+};
+
+use crate::engine::{Counts, Mark, Sender};
+use crate::error::{Call, Error, ErrorKind, Result};
+use crate::gpu::Copier;
+use crate::health::{Attempt, Health};
+use crate::runtime::Mode;
+
+const CHUNKS: usize = 4;
+const CHUNK_BYTES: u64 = 256 << 10;
+/// A non-blocking transfer of up to this size waits for company behind its doorbell.
+const GATHER_BYTES: u64 = 1024;
+
+/// Registered memory for staging: the chunks, then a page for the result of an atomic.
+pub(crate) struct Arena {
+    pub segment: Segment,
+    id: RegionId,
+}
+
+impl Arena {
+    /// Makes an arena, and adds it to `regions`.
+    pub fn add_to(regions: &mut Vec<Region>) -> Result<Self, symheap_transports::Error> {
+        let segment = Segment::create("symheap-arena", CHUNKS as u64 * CHUNK_BYTES + 4096, 1)?;
+        let id = regions.len() as RegionId;
+        regions.push(Region {
+            name: "staging arena",
+            address: segment.address(),
+            len: segment.len(),
+            memory: Memory::Host,
+            symmetric: false,
+        });
+        Ok(Self { segment, id })
+    }
+}
+
+/// The local side of a transfer.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffer<'a> {
+    pub address: u64,
+    /// The region of this fabric that holds it.
+    pub region: Option<RegionId>,
+    /// Present if it is memory that the CPU may not touch.
+    pub gpu: Option<&'a Copier>,
+}
+
+impl Buffer<'_> {
+    fn at(&self, offset: u64) -> Local {
+        Local {
+            region: self.region,
+            address: self.address + offset,
+        }
+    }
+
+    /// Copies between this buffer and the arena, in either direction.
+    unsafe fn copy(&self, call: Call, to: u64, from: u64, len: u64) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe {
+            match self.gpu {
+                Some(copier) => return copier.copy(call, to, from, len),
+                None => cpu::copy(to, from, len as usize),
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Lane {
+    sender: Sender,
+    endpoint: Arc<dyn Endpoint>,
+    health: Arc<Health>,
+    arena: Local,
+    /// The chunk being filled, and how much of it is taken.
+    chunk: usize,
+    chunk_used: u64,
+    /// Each chunk is free again once its mark has passed.
+    chunk_marks: [Option<Mark>; CHUNKS],
+    /// Requests may name the caller's memory, so a failed job must not simply return.
+    lent_memory: bool,
+}
+
+impl Lane {
+    pub fn new(
+        health: Arc<Health>,
+        endpoint: Arc<dyn Endpoint>,
+        sender: Sender,
+        arena: &Arena,
+    ) -> Self {
+        let arena = Local {
+            region: Some(arena.id),
+            address: arena.segment.address(),
+        };
+        Self {
+            sender,
+            endpoint,
+            health,
+            arena,
+            chunk: 0,
+            chunk_used: 0,
+            chunk_marks: [None; CHUNKS],
+            lent_memory: false,
+        }
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.sender.counts()
+    }
+
+    /// Whether every request is known to be complete.
+    pub fn is_idle(&self) -> bool {
+        self.sender.in_flight() == 0
+    }
+
+    pub fn holds_requests(&self) -> bool {
+        self.sender.holds_requests()
+    }
+
+    /// Writes `len` bytes, and then does `then`, such as a signal, behind the same doorbell.
+    ///
+    /// # Safety
+    /// `source` must be readable until this returns or, without blocking, until a quiet. Targets
+    /// must lie in their regions.
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "each is one side or property of the transfer"
+    )]
+    pub unsafe fn write(
+        &mut self,
+        call: Call,
+        peer: u32,
+        target: Remote,
+        source: Buffer<'_>,
+        len: u64,
+        then: Option<(Operation, Remote)>,
+        mode: Mode,
+    ) -> Result<()> {
+        let limits = self.sender.limits();
+        let on_host = source.gpu.is_none();
+        let mut source_in_use = false;
+        // SAFETY: the caller vouches for the source and the targets; `stage` lends arena space
+        // that stays reserved until the request is complete.
+        unsafe {
+            if len == 0 {
+            } else if on_host && len <= 8 {
+                let mut value = 0u64;
+                cpu::copy(&raw mut value as u64, source.address, len as usize);
+                self.submit(
+                    call,
+                    peer,
+                    Operation::Store {
+                        value,
+                        len: len as u8,
+                    },
+                    target,
+                )?;
+            } else if source.region.is_some()
+                || (on_host && (limits.reaches_unregistered || len <= limits.max_inline.into()))
+            {
+                source_in_use = !on_host || len > limits.max_inline.into();
+                self.lent_memory |= source.region.is_none();
+                for (offset, piece) in pieces(len, limits.max_message.into()) {
+                    self.submit(
+                        call,
+                        peer,
+                        Operation::Write {
+                            from: source.at(offset),
+                            len: piece,
+                        },
+                        advance(target, offset),
+                    )?;
+                }
+            } else {
+                for (offset, piece) in pieces(len, CHUNK_BYTES.min(limits.max_message.into())) {
+                    let from = self.stage(call, piece.into())?;
+                    source.copy(call, from.address, source.address + offset, piece.into())?;
+                    self.submit(
+                        call,
+                        peer,
+                        Operation::Write { from, len: piece },
+                        advance(target, offset),
+                    )?;
+                }
+            }
+            if let Some((operation, target)) = then {
+                self.submit(call, peer, operation, target)?;
+            }
+        }
+        match mode {
+            Mode::Blocking if source_in_use => self.complete(call, peer),
+            Mode::NonBlocking if len <= GATHER_BYTES && then.is_none() => Ok(()),
+            _ => self.ring(call),
+        }
+    }
+
+    /// # Safety
+    /// As [`Self::write`], with `dest` writable.
+    pub unsafe fn read(
+        &mut self,
+        call: Call,
+        peer: u32,
+        dest: Buffer<'_>,
+        target: Remote,
+        len: u64,
+        mode: Mode,
+    ) -> Result<()> {
+        let limits = self.sender.limits();
+        if dest.region.is_some() || (dest.gpu.is_none() && limits.reaches_unregistered) {
+            self.lent_memory |= dest.region.is_none();
+            for (offset, piece) in pieces(len, limits.max_message.into()) {
+                // SAFETY: the caller vouches for both sides.
+                unsafe {
+                    self.submit(
+                        call,
+                        peer,
+                        Operation::Read {
+                            into: dest.at(offset),
+                            len: piece,
+                        },
+                        advance(target, offset),
+                    )?
+                };
+            }
+            return match mode {
+                Mode::Blocking => self.complete(call, peer),
+                Mode::NonBlocking if len <= GATHER_BYTES => Ok(()),
+                Mode::NonBlocking => self.ring(call),
+            };
+        }
+        for (offset, piece) in pieces(len, CHUNK_BYTES.min(limits.max_message.into())) {
+            let into = self.stage(call, piece.into())?;
+            // SAFETY: the caller vouches for `dest` and the target, and `into` is ours.
+            unsafe {
+                self.submit(
+                    call,
+                    peer,
+                    Operation::Read { into, len: piece },
+                    advance(target, offset),
+                )?;
+                self.complete(call, peer)?;
+                dest.copy(call, dest.address + offset, into.address, piece.into())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the old value if `fetch`, else 0 without waiting.
+    ///
+    /// # Safety
+    /// The target must be an aligned word in its region.
+    pub unsafe fn atomic(
+        &mut self,
+        call: Call,
+        peer: u32,
+        target: Remote,
+        atomic: Atomic,
+        fetch: bool,
+    ) -> Result<u64> {
+        let cell = Local {
+            address: self.arena.address + CHUNKS as u64 * CHUNK_BYTES,
+            ..self.arena
+        };
+        // SAFETY: the caller vouches for the target, and only the lane's holder uses the cell.
+        unsafe {
+            self.submit(
+                call,
+                peer,
+                Operation::Atomic {
+                    atomic,
+                    result: fetch.then_some(cell),
+                },
+                target,
+            )?
+        };
+        if !fetch {
+            return self.ring(call).map(|()| 0);
+        }
+        self.complete(call, peer)?;
+        let mut old = 0u64;
+        // SAFETY: the request is complete, so nothing writes the cell.
+        unsafe {
+            cpu::copy(
+                &raw mut old as u64,
+                cell.address,
+                atomic.width.bytes() as usize,
+            )
+        };
+        Ok(old)
+    }
+
+    /// Waits instead if a peer with unfinished requests can also be reached another way.
+    pub fn fence(&mut self, call: Call, has_second_path: impl Fn(u32) -> bool) -> Result<()> {
+        self.sender.fence();
+        if self.sender.busy_peers().any(has_second_path) {
+            self.quiet(call)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn ring(&mut self, call: Call) -> Result<()> {
+        self.sender.ring().map_err(|error| self.broken(call, error))
+    }
+
+    pub fn quiet(&mut self, call: Call) -> Result<()> {
+        let mark = self.mark(call)?;
+        self.drive(call, |sender| sender.has_passed(mark))?;
+        self.lent_memory = false;
+        Ok(())
+    }
+
+    /// Makes sure that the link touches none of the program's memory any more. Only for a job
+    /// that has ended, where requests will never complete.
+    pub fn abandon(&mut self) {
+        if std::mem::take(&mut self.lent_memory) {
+            self.sender.close();
+        }
+    }
+
+    fn mark(&mut self, call: Call) -> Result<Mark> {
+        self.sender.mark().map_err(|error| self.broken(call, error))
+    }
+
+    /// Waits for all requests to one peer.
+    fn complete(&mut self, call: Call, peer: u32) -> Result<()> {
+        self.sender
+            .signal(peer)
+            .map_err(|error| self.broken(call, error))?;
+        self.drive(call, |sender| sender.is_idle(peer))
+    }
+
+    unsafe fn submit(
+        &mut self,
+        call: Call,
+        peer: u32,
+        operation: Operation,
+        target: Remote,
+    ) -> Result<()> {
+        if !self.sender.has_room(peer) {
+            self.drive(call, |sender| sender.has_room(peer))?;
+        }
+        // SAFETY: there is room, and the caller vouches for the memory.
+        unsafe { self.sender.submit(peer, operation, target) }
+            .map_err(|error| self.broken(call, error))
+    }
+
+    /// Reserves arena space for a request that is submitted next.
+    fn stage(&mut self, call: Call, len: u64) -> Result<Local> {
+        if self.chunk_used + len > CHUNK_BYTES {
+            self.chunk_marks[self.chunk] = Some(self.mark(call)?);
+            self.chunk = (self.chunk + 1) % CHUNKS;
+            self.chunk_used = 0;
+            if let Some(mark) = self.chunk_marks[self.chunk] {
+                self.drive(call, |sender| sender.has_passed(mark))?;
+            }
+        }
+        let address = self.arena.address + self.chunk as u64 * CHUNK_BYTES + self.chunk_used;
+        self.chunk_used += len.next_multiple_of(64);
+        Ok(Local {
+            address,
+            ..self.arena
+        })
+    }
+
+    /// Posts what is held, then takes completions and serves peers until `done`.
+    fn drive(&mut self, call: Call, done: impl Fn(&Sender) -> bool) -> Result<()> {
+        self.ring(call)?;
+        let Self {
+            sender,
+            endpoint,
+            health,
+            ..
+        } = self;
+        let result = health.wait(call, || {
+            if done(sender) {
+                return Ok(Attempt::Done(()));
+            }
+            let completed = sender
+                .poll()
+                .map_err(|error| health.broken(ErrorKind::JobFailed, call, error))?;
+            Ok(Attempt::pending(completed || endpoint.serve()))
+        });
+        result.inspect_err(|_| self.abandon())
+    }
+
+    fn broken(&mut self, call: Call, error: symheap_transports::Error) -> Error {
+        self.abandon();
+        self.health.broken(ErrorKind::JobFailed, call, error)
+    }
+}
+
+/// The offset and length of each piece of a transfer.
+fn pieces(len: u64, most: u64) -> impl Iterator<Item = (u64, u32)> {
+    (0..len)
+        .step_by(most as usize)
+        .map(move |offset| (offset, (len - offset).min(most) as u32))
+}
+
+fn advance(target: Remote, by: u64) -> Remote {
+    Remote {
+        offset: target.offset + by,
+        ..target
+    }
+}

@@ -1,0 +1,113 @@
+//! One running transport, as host threads use it.
+//!
+//! A job has a fabric for its host memory, and may get a second for the GPU heap: that one starts
+//! later, on the NIC nearest the GPU. Each region belongs to one fabric, so one NIC serves it.
+
+mod lane;
+mod network;
+mod split;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use symheap_transports::shm::Segment;
+use symheap_transports::{Connected, Endpoint};
+
+use crate::engine::{Counts, Sender};
+use crate::error::{Call, Result};
+use crate::health::Health;
+pub(crate) use lane::{Arena, Buffer, Lane};
+pub(crate) use network::Network;
+pub(crate) use split::Split;
+
+pub(crate) struct Fabric {
+    lane: Mutex<Lane>,
+    /// The lane has requests that a quiet must wait for.
+    dirty: AtomicBool,
+    /// The lane holds requests back, to gather them behind one doorbell.
+    holds_requests: AtomicBool,
+    pub endpoint: Arc<dyn Endpoint>,
+    pub nic_atomics: bool,
+    pub qp_retries: u64,
+    /// Last, since the link and the endpoint must go before their memory.
+    _arena: Segment,
+}
+
+impl Fabric {
+    /// Takes the last of `connected`'s links.
+    pub fn new(health: &Arc<Health>, connected: &mut Connected, arena: Arena) -> Self {
+        let link = connected
+            .links
+            .pop()
+            .expect("a fabric is started with a link for the host");
+        let sender = Sender::new(link, health.job.size());
+        let endpoint = connected.endpoint.clone();
+        Self {
+            lane: Mutex::new(Lane::new(health.clone(), endpoint.clone(), sender, &arena)),
+            dirty: AtomicBool::new(false),
+            holds_requests: AtomicBool::new(false),
+            endpoint,
+            nic_atomics: connected.nic_atomics,
+            qp_retries: connected.qp_retries,
+            _arena: arena.segment,
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Lane> {
+        self.lane.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs `work` on the lane. Lane work never waits for another thread of the program, so the
+    /// lock is always released.
+    pub fn issue<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
+        self.issue_unowed(|lane| {
+            let result = work(lane);
+            self.dirty.store(!lane.is_idle(), Ordering::Relaxed);
+            result
+        })
+    }
+
+    /// As [`Self::issue`], for work that the next quiet need not wait for.
+    pub fn issue_unowed<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
+        let mut lane = self.lock();
+        let result = work(&mut lane);
+        // Both flags change only under the lock. A thread reads its own writes, and whatever
+        // orders another thread's call before ours orders these too.
+        self.holds_requests
+            .store(lane.holds_requests(), Ordering::Relaxed);
+        result
+    }
+
+    #[inline]
+    pub fn is_dirty(&self) -> bool {
+        self.dirty.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn quiet(&self, call: Call) -> Result<()> {
+        if self.is_dirty() {
+            self.issue(|lane| lane.quiet(call))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Sends what was held back. A thread does this before it waits for a peer.
+    #[inline]
+    pub fn release(&self, call: Call) -> Result<()> {
+        if self.holds_requests.load(Ordering::Relaxed) {
+            self.issue_unowed(|lane| lane.ring(call))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// See [`Lane::abandon`].
+    pub fn abandon(&self) {
+        self.lock().abandon();
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.lock().counts()
+    }
+}

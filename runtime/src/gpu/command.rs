@@ -1,0 +1,187 @@
+//! Runs one call on a stream, through the built-in kernel.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use cudarc::driver::sys::{CUfunction, CUmodule, CUstream};
+use symheap_kernels::builtin;
+use symheap_kernels::layout::{self, Command, CommandKind, DeviceState};
+use symheap_transports::{Atomic, AtomicOp};
+
+use super::Gpu;
+use super::bind::Module;
+use super::driver::{self, Context, Stream, cu};
+use super::memory::DeviceBuffer;
+use crate::error::{Call, Result};
+use crate::runtime::Runtime;
+
+pub(super) struct Builtin {
+    context: Arc<Context>,
+    module: CUmodule,
+    function: CUfunction,
+    /// Where an atomic leaves its result.
+    result: Mutex<DeviceBuffer>,
+}
+
+// SAFETY: any thread may use a module and its functions.
+unsafe impl Send for Builtin {}
+// SAFETY: as above.
+unsafe impl Sync for Builtin {}
+
+impl Builtin {
+    /// Loads it now: loading later would wait for a kernel that may be waiting for us.
+    pub fn load(stream: &Stream, state: &DeviceState) -> driver::Result<Self> {
+        let context = stream.context();
+        let [text, name] =
+            [builtin::PTX, builtin::KERNEL].map(|text| CString::new(text).expect("PTX has no NUL"));
+        let result = Mutex::new(DeviceBuffer::new(context, 8)?);
+        let mut this = Self {
+            context: context.clone(),
+            module: null_mut(),
+            function: null_mut(),
+            result,
+        };
+        // SAFETY: the strings are C strings, and `this` unloads the module.
+        unsafe {
+            context.with(|| {
+                cu!(cuModuleLoadData(&mut this.module, text.as_ptr().cast()))?;
+                cu!(cuModuleGetFunction(
+                    &mut this.function,
+                    this.module,
+                    name.as_ptr()
+                ))
+            })?;
+            Module::Module(this.module).bind(stream, state)?;
+        }
+        Ok(this)
+    }
+
+    /// # Safety
+    /// The command's local buffers must be valid, and the context current.
+    unsafe fn launch(&self, mut command: Command, stream: CUstream) -> driver::Result<()> {
+        let (blocks, threads) = command.launch_shape();
+        let mut arguments = [(&raw mut command).cast::<c_void>()];
+        // SAFETY: the kernel takes one `Command`, which the driver copies before it returns.
+        unsafe {
+            cu!(cuLaunchKernel(
+                self.function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                arguments.as_mut_ptr(),
+                null_mut()
+            ))
+        }
+    }
+}
+
+impl Drop for Builtin {
+    fn drop(&mut self) {
+        if !self.module.is_null() {
+            // SAFETY: the module is ours.
+            let _ = self
+                .context
+                .with(|| unsafe { cu!(cuModuleUnload(self.module)) });
+        }
+    }
+}
+
+impl Gpu {
+    /// An atomic whose agent is the GPU. Returns the old value.
+    ///
+    /// # Safety
+    /// `pe` must exist, and `offset` must be an aligned word of the heap.
+    pub unsafe fn atomic(&self, call: Call, offset: u64, atomic: Atomic, pe: u32) -> Result<u64> {
+        let builtin = &self.resources.builtin;
+        let result = builtin
+            .result
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let command = Command {
+            operation: kernel_op(atomic.op) as u32,
+            element_size: atomic.width.bytes() as u32,
+            pe: pe as i32,
+            dest: self.heap.start + offset,
+            value: atomic.operand,
+            compare: atomic.compare,
+            result: result.address,
+            ..Command::new(CommandKind::Atomic)
+        };
+        let mut old = 0u64;
+        // SAFETY: the caller vouches for the word, and the lock for the result.
+        unsafe {
+            self.copier
+                .stream
+                .finish(|stream| builtin.launch(command, stream))
+                .map_err(|error| self.copier.error(call, error))?;
+            self.copier.copy(
+                call,
+                &raw mut old as u64,
+                result.address,
+                atomic.width.bytes(),
+            )?;
+        }
+        Ok(old)
+    }
+}
+
+impl Runtime {
+    /// Enqueues `command` on `stream`, and returns at once. The kernel checks its arguments.
+    ///
+    /// # Safety
+    /// `stream` must be a CUDA stream of the heap's context, or null. The command's local buffers
+    /// must stay valid until it has run.
+    pub unsafe fn enqueue(&self, call: Call, command: Command, stream: *mut c_void) -> Result<()> {
+        self.health.check(call)?;
+        let gpu = self.gpu(call)?;
+        // SAFETY: the caller vouches for the stream and the buffers.
+        gpu.context()
+            .with(|| unsafe { gpu.resources.builtin.launch(command, stream.cast()) })
+            .map_err(|error| gpu.copier.error(call, error))
+    }
+
+    /// Waits for `stream`.
+    ///
+    /// # Safety
+    /// As for [`Self::enqueue`].
+    pub unsafe fn synchronize_stream(&self, call: Call, stream: *mut c_void) -> Result<()> {
+        let gpu = self.gpu(call)?;
+        // SAFETY: the caller vouches for the stream.
+        gpu.context()
+            .with(|| unsafe { cu!(cuStreamSynchronize(stream.cast())) })
+            .map_err(|error| gpu.copier.error(call, error))
+    }
+
+    /// Runs `command`, and waits for it. It gets a stream of its own, since it may wait for peers.
+    ///
+    /// # Safety
+    /// The command's local buffers must be valid.
+    pub unsafe fn run_command(&self, call: Call, command: Command) -> Result<()> {
+        self.health.check(call)?;
+        let gpu = self.gpu(call)?;
+        let stream = Stream::new(gpu.copier.stream.context());
+        // SAFETY: the caller vouches for the buffers.
+        let ran = stream.and_then(|stream| {
+            stream.finish(|stream| unsafe { gpu.resources.builtin.launch(command, stream) })
+        });
+        ran.map_err(|error| gpu.copier.error(call, error))
+    }
+}
+
+fn kernel_op(op: AtomicOp) -> layout::AtomicOp {
+    match op {
+        AtomicOp::Fetch => layout::AtomicOp::Fetch,
+        AtomicOp::Swap => layout::AtomicOp::Swap,
+        AtomicOp::CompareSwap => layout::AtomicOp::CompareSwap,
+        AtomicOp::Add => layout::AtomicOp::Add,
+        AtomicOp::And => layout::AtomicOp::And,
+        AtomicOp::Or => layout::AtomicOp::Or,
+        AtomicOp::Xor => layout::AtomicOp::Xor,
+    }
+}

@@ -1,0 +1,208 @@
+//! The thread that runs the proxy, and passes on what kernels leave in the control block.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use symheap_kernels::layout::{DeviceState, FaultKind};
+use symheap_transports::Endpoint;
+
+use super::staging::Staging;
+use crate::backoff::{Backoff, Patience};
+use crate::engine::{Counts, Proxy};
+use crate::error::{Error, ErrorKind};
+use crate::health::Health;
+
+/// How often the control block is looked at when there is no ring to serve.
+const WATCH_PERIOD: Duration = Duration::from_millis(10);
+
+/// The running job's, for code that has no runtime at hand.
+static CURRENT: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Shared {
+    health: Arc<Health>,
+    staging: Staging,
+    state: DeviceState,
+    /// The count of tickets that a host thread wants completed.
+    wanted: AtomicU64,
+    stop: AtomicBool,
+    counts: Mutex<(u64, Counts)>,
+}
+
+pub(super) struct ProxyThread {
+    shared: Arc<Shared>,
+    waker: std::thread::Thread,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl ProxyThread {
+    pub fn start(
+        health: &Arc<Health>,
+        staging: Staging,
+        state: DeviceState,
+        proxy: Option<(Proxy, Arc<dyn Endpoint>)>,
+        patience: Patience,
+    ) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared {
+            health: health.clone(),
+            staging,
+            state,
+            wanted: AtomicU64::new(0),
+            stop: AtomicBool::new(false),
+            counts: Mutex::default(),
+        });
+        let theirs = shared.clone();
+        // The new thread inherits the mask, and so never runs the program's signal handlers.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let thread = std::thread::Builder::new()
+            .name("symheap-proxy".into())
+            .spawn(move || theirs.run(proxy, patience));
+        mask.thread_set_mask()?;
+        let thread = thread?;
+        *lock(&CURRENT) = Arc::downgrade(&shared);
+        report_at_exit();
+        Ok(Self {
+            shared,
+            waker: thread.thread().clone(),
+            thread: Mutex::new(Some(thread)),
+        })
+    }
+
+    /// Asks for every record in the ring to be completed, and returns the count to wait for.
+    pub fn request_drain(&self) -> u64 {
+        let tickets = self.shared.staging.tickets_written();
+        if tickets > self.completed() {
+            // Publishes nothing but itself.
+            self.shared.wanted.fetch_max(tickets, Ordering::Relaxed);
+            self.waker.unpark();
+        }
+        tickets
+    }
+
+    pub fn completed(&self) -> u64 {
+        // Pairs with the releasing store in `set_completed`.
+        self.shared
+            .staging
+            .control()
+            .completed
+            .load(Ordering::Acquire)
+    }
+
+    pub fn abort_kernels(&self) {
+        self.shared.abort_kernels();
+    }
+
+    pub fn stop(&self) {
+        // Publishes nothing but itself.
+        self.shared.stop.store(true, Ordering::Relaxed);
+        self.waker.unpark();
+        if let Some(thread) = lock(&self.thread).take() {
+            // A panic there has been reported, and has failed the job.
+            let _ = thread.join();
+        }
+    }
+
+    pub fn counts(&self) -> (u64, Counts) {
+        *lock(&self.shared.counts)
+    }
+}
+
+impl Shared {
+    fn run(&self, proxy: Option<(Proxy, Arc<dyn Endpoint>)>, patience: Patience) {
+        let work = std::panic::AssertUnwindSafe(|| match proxy {
+            Some((proxy, endpoint)) => self.serve_ring(proxy, &*endpoint, patience),
+            None => {
+                while self.should_go_on() {
+                    std::thread::park_timeout(WATCH_PERIOD);
+                }
+            }
+        });
+        if std::panic::catch_unwind(work).is_err() {
+            self.health.fail(self.health.error(
+                ErrorKind::JobFailed,
+                "the proxy",
+                "it panicked. This is a fault in symheap; please report it",
+            ));
+        }
+        // Nobody serves the ring any more.
+        self.abort_kernels();
+    }
+
+    fn serve_ring(&self, mut proxy: Proxy, endpoint: &dyn Endpoint, patience: Patience) {
+        let mut backoff = Backoff::new(patience);
+        while self.should_go_on() {
+            match proxy.step(&self.staging, self.wanted.load(Ordering::Relaxed)) {
+                Ok(true) => backoff.reset(),
+                // A thread that is about to nap must leave serving to the transport's own.
+                Ok(false) if backoff.is_eager() && endpoint.serve() => backoff.reset(),
+                Ok(false) => backoff.pause(),
+                Err(error) => {
+                    self.health
+                        .broken(ErrorKind::JobFailed, "a kernel's transfer", error);
+                    break;
+                }
+            }
+        }
+        *lock(&self.counts) = (proxy.records(), proxy.counts());
+    }
+
+    fn should_go_on(&self) -> bool {
+        self.report();
+        !self.stop.load(Ordering::Relaxed) && !self.health.has_failed()
+    }
+
+    /// Ends the job if a kernel has asked for that, or has trapped on a bad argument.
+    fn report(&self) -> Option<Error> {
+        let control = self.staging.control();
+        if let Some(status) = control.exit_request() {
+            self.health.end(String::new(), status);
+        }
+        control
+            .fault
+            .kind()
+            .filter(|&kind| kind != FaultKind::Aborted)?;
+        let message = format!(
+            "{}: {}",
+            self.health.name,
+            control.fault.describe(&self.state)?
+        );
+        Some(self.health.fail(Error::new(ErrorKind::JobFailed, message)))
+    }
+
+    fn abort_kernels(&self) {
+        // Publishes nothing but itself.
+        self.staging.control().abort.store(1, Ordering::Relaxed);
+    }
+}
+
+fn current() -> Option<Arc<Shared>> {
+    lock(&CURRENT)
+        .upgrade()
+        .filter(|shared| !shared.health.is_forked_child())
+}
+
+/// Fails the job now if a kernel has trapped, without waiting for the thread to notice.
+pub(super) fn report_device_fault() {
+    current().map(|shared| shared.report());
+}
+
+/// A program that sees a CUDA error often exits at once, before the thread has looked.
+fn report_at_exit() {
+    extern "C" fn report() {
+        if let Some(error) = current()
+            .filter(|shared| !shared.health.has_failed())
+            .and_then(|shared| shared.report())
+        {
+            crate::log::print(&format!("symheap: error: {error}\n"));
+        }
+    }
+    static INSTALL: Once = Once::new();
+    // SAFETY: the handler is a plain function, which glibc also runs if this library is unloaded.
+    INSTALL.call_once(|| _ = unsafe { nix::libc::atexit(report) });
+}

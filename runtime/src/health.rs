@@ -1,0 +1,232 @@
+//! Whether the job still runs, how it fails, and the waits that end when it does.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use symheap_bootstrap::{Failure, Job};
+use symheap_transports::FailureSink;
+
+use crate::backoff::{Backoff, Patience};
+use crate::error::{Call, Error, ErrorKind, Result};
+
+const FAILED: u8 = 1;
+const FINISHED: u8 = 2;
+const GPU_STARTED: u8 = 4;
+
+/// How long a broken path waits for the job to report that its peer has died.
+const DEATH_NOTICE: Duration = Duration::from_millis(750);
+/// How long the PEs of a failed job have to report and exit by themselves.
+const GRACE: Duration = Duration::from_millis(1500);
+
+/// Grows in the child at each fork.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// This PE's membership of the job. Every thread of the runtime shares it.
+pub(crate) struct Health {
+    state: AtomicU8,
+    forks: u32,
+    pub patience: Patience,
+    /// `PE 3 on host`.
+    pub name: String,
+    pub job: Job,
+}
+
+impl Health {
+    pub fn new(job: Job, patience: Patience) -> Arc<Self> {
+        count_forks();
+        let name = pe_name(&job, job.rank());
+        let health = Arc::new(Self {
+            state: AtomicU8::new(0),
+            forks: FORKS.load(Ordering::Relaxed),
+            patience,
+            name,
+            job,
+        });
+        let weak = Arc::downgrade(&health);
+        health.job.on_failure(Box::new(move |failure| {
+            let Some(health) = weak.upgrade() else { return };
+            health.set(FAILED);
+            let failure = failure.clone();
+            // Without this thread, the PEs still fail; only a PE that never calls again lives on.
+            let _ = std::thread::Builder::new()
+                .name("symheap-abort".into())
+                .spawn(move || {
+                    std::thread::sleep(GRACE);
+                    health.job.abort_launcher(&failure);
+                });
+        }));
+        health
+    }
+
+    fn set(&self, flag: u8) {
+        // The flags publish nothing: the cause and the GPU have locks of their own.
+        self.state.fetch_or(flag, Ordering::Relaxed);
+    }
+
+    pub fn set_finished(&self) {
+        self.set(FINISHED);
+    }
+
+    pub fn set_gpu_started(&self) {
+        self.set(GPU_STARTED);
+    }
+
+    /// The job runs, and no buffer need be checked for being GPU memory.
+    #[inline]
+    pub fn runs_on_cpu_alone(&self) -> bool {
+        self.state.load(Ordering::Relaxed) == 0 && !self.is_forked_child()
+    }
+
+    #[inline]
+    pub fn is_forked_child(&self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.forks
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & FAILED != 0
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & FINISHED != 0
+    }
+
+    /// An error unless the job runs.
+    #[inline]
+    pub fn check(&self, call: Call) -> Result<()> {
+        if self.state.load(Ordering::Relaxed) & !GPU_STARTED == 0 && !self.is_forked_child() {
+            Ok(())
+        } else {
+            Err(self.refusal(call))
+        }
+    }
+
+    #[cold]
+    fn refusal(&self, call: Call) -> Error {
+        if self.is_forked_child() {
+            let detail = "called in a forked child, which is not a PE. Only the process that called init may communicate";
+            self.error(ErrorKind::InvalidState, call, detail)
+        } else if let Some(failure) = self.job.failure() {
+            Error::job_failed(&failure)
+        } else {
+            self.error(
+                ErrorKind::InvalidState,
+                call,
+                "called after finalize. Call init again first",
+            )
+        }
+    }
+
+    /// An error of this PE alone; the job goes on.
+    #[cold]
+    pub fn error(&self, kind: ErrorKind, call: impl Display, detail: impl Display) -> Error {
+        Error::new(kind, format!("{}: {call}: {detail}", self.name))
+    }
+
+    /// Fails the job, and returns its first cause, which may be another PE's.
+    #[cold]
+    pub fn fail(&self, error: Error) -> Error {
+        if self.is_forked_child() {
+            return error;
+        }
+        let message = error.to_string();
+        let failure = self.end(message.clone(), error.exit_status());
+        if failure.message == message {
+            error
+        } else {
+            Error::job_failed(&failure)
+        }
+    }
+
+    /// Ends the job with `status`. An empty message is `global_exit`.
+    pub fn end(&self, message: String, status: i32) -> Failure {
+        let failure = self.job.fail(message, status);
+        self.set(FAILED);
+        failure
+    }
+
+    /// The error for an exchange that the job's failure ended.
+    #[cold]
+    pub fn stopped(&self, failure: Failure) -> Error {
+        self.set(FAILED);
+        Error::job_failed(&failure)
+    }
+
+    /// Fails the job for a transport's error.
+    #[cold]
+    pub fn broken(
+        &self,
+        kind: ErrorKind,
+        call: impl Display,
+        error: symheap_transports::Error,
+    ) -> Error {
+        if matches!(error, symheap_transports::Error::PeerLost { .. }) {
+            let deadline = Instant::now() + DEATH_NOTICE;
+            while self.job.failure().is_none() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        }
+        self.fail(self.error(kind, call, error))
+    }
+
+    /// Takes the failures of a transport's own threads, until finalize.
+    pub fn failure_sink(self: &Arc<Self>) -> FailureSink {
+        let weak = Arc::downgrade(self);
+        Arc::new(move |error| {
+            if let Some(health) = weak.upgrade().filter(|health| !health.has_finished()) {
+                health.broken(ErrorKind::JobFailed, "serving peers", error);
+            }
+        })
+    }
+
+    /// Calls `attempt` until it is done or the job ends.
+    #[inline]
+    pub fn wait<T>(
+        &self,
+        call: Call,
+        mut attempt: impl FnMut() -> Result<Attempt<T>>,
+    ) -> Result<T> {
+        let mut backoff = Backoff::new(self.patience);
+        loop {
+            match attempt()? {
+                Attempt::Done(value) => return Ok(value),
+                Attempt::Progressed => backoff.reset(),
+                Attempt::Idle => backoff.pause(),
+            }
+            self.check(call)?;
+        }
+    }
+}
+
+/// How one look at a condition went.
+pub(crate) enum Attempt<T> {
+    Done(T),
+    Progressed,
+    Idle,
+}
+
+impl<T> Attempt<T> {
+    #[inline]
+    pub fn pending(progressed: bool) -> Self {
+        if progressed {
+            Self::Progressed
+        } else {
+            Self::Idle
+        }
+    }
+}
+
+pub(crate) fn pe_name(job: &Job, pe: u32) -> String {
+    format!("PE {pe} on {}", job.host_name(pe))
+}
+
+fn count_forks() {
+    extern "C" fn in_child() {
+        // The child has one thread.
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+    static INSTALL: Once = Once::new();
+    // SAFETY: the handler only changes an atomic, which is allowed after a fork.
+    INSTALL.call_once(|| _ = unsafe { nix::libc::pthread_atfork(None, None, Some(in_child)) });
+}

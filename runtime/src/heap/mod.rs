@@ -1,0 +1,26 @@
+//! The symmetric heaps: their size, and collective allocation in them.
+
+mod allocator;
+mod collective;
+pub(crate) mod size;
+
+pub(crate) use allocator::Allocator;
+
+/// Which symmetric heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Heap {
+    Host,
+    Gpu,
+}
+
+impl Heap {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Gpu => "GPU",
+        }
+    }
+}
+
+/// Heaps start at a multiple of this on every PE, which makes it the largest alignment.
+pub(crate) const HEAP_ALIGN: u64 = 2 << 20;

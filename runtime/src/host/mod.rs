@@ -1,0 +1,155 @@
+//! This PE's symmetric host memory, and the paths to its peers'.
+
+mod static_data;
+
+use std::sync::Mutex;
+
+use symheap_transports::shm::Segment;
+use symheap_transports::{Exchange, Memory, Region, RegionId};
+
+use crate::error::Result;
+use crate::fabric::{Arena, Fabric, Network};
+use crate::heap::{Allocator, HEAP_ALIGN, size};
+use crate::phase::Phase;
+use crate::place::Span;
+use crate::settings::{Settings, Transport, format_size};
+
+pub(crate) const HEAP: RegionId = 0;
+pub(crate) const STATICS: RegionId = 1;
+
+pub(crate) struct HostMemory {
+    /// The user's part of the heap. The collectives' zeroed internal area follows it.
+    pub heap: Span,
+    pub statics: Span,
+    /// Where each PE's heap is mapped in this process, or 0.
+    pub peer_heaps: Box<[u64]>,
+    pub all_mapped: bool,
+    pub uses_ibrc: bool,
+    pub allocator: Mutex<Allocator>,
+    pub fabric: Fabric,
+    /// Last, since the fabric must go before its memory.
+    _segments: Vec<Segment>,
+}
+
+impl HostMemory {
+    /// Collective. `committed_default` is the least of all PEs' defaults for a pinned heap.
+    pub fn start(
+        phase: &Phase<'_>,
+        settings: &Settings,
+        committed_default: u64,
+        with_statics: bool,
+    ) -> Result<Self> {
+        let broken = |error| phase.broken(error);
+        let network = choose_network(phase, settings)?;
+        let uses_ibrc = network.is_ibrc();
+        let heap_size = size::rounded(match settings.heap_size {
+            Some(size) if uses_ibrc && settings.heap_size_is_for_gpu => size.min(committed_default),
+            Some(size) => size,
+            None if uses_ibrc => committed_default,
+            None => size::DEFAULT,
+        });
+        let len = heap_size + crate::collectives::internal_bytes(phase.n_pes());
+        let own = Segment::create("symheap-heap", len, HEAP_ALIGN).map_err(broken)?;
+        let heap = Span {
+            start: own.address(),
+            len: heap_size,
+        };
+        let statics = if with_statics {
+            static_data::find()
+        } else {
+            Span::default()
+        };
+
+        let mut peer_heaps = vec![0; phase.n_pes() as usize].into_boxed_slice();
+        peer_heaps[phase.pe() as usize] = own.address();
+        let mut segments = Vec::new();
+        if settings.transport.maps_peers() {
+            for (pe, fd) in phase
+                .share("host heaps", own.fd())?
+                .into_iter()
+                .filter(|(pe, _)| *pe != phase.pe())
+            {
+                let segment = Segment::open(fd, len).map_err(broken)?;
+                peer_heaps[pe as usize] = segment.address();
+                segments.push(segment);
+            }
+        }
+        let mapped_peers = segments.len();
+        segments.push(own);
+
+        let symmetric = |name, address, len| Region {
+            name,
+            address,
+            len,
+            memory: Memory::Host,
+            symmetric: true,
+        };
+        let mut regions = vec![
+            symmetric("host heap", heap.start, len),
+            symmetric("static data", statics.start, statics.len),
+        ];
+        let arena = Arena::add_to(&mut regions).map_err(broken)?;
+        let because = match &network {
+            Network::Tcp { because } => because.clone(),
+            Network::Ibrc(_) if settings.transport == Transport::Ibrc => {
+                "SYMHEAP_TRANSPORT is ibrc".into()
+            }
+            Network::Ibrc(_) => "they are on other hosts".into(),
+        };
+        let fabric = Fabric::new(
+            phase.health,
+            &mut network.connect(phase, settings, regions, 0, 1)?,
+            arena,
+        );
+
+        let networked = phase.n_pes() as usize - 1 - mapped_peers;
+        if mapped_peers > 0 || networked == 0 {
+            tracing::info!(
+                "host heap of {}: shm to {mapped_peers} peers, because they are on this host",
+                format_size(heap_size)
+            );
+        }
+        if networked > 0 {
+            tracing::info!(
+                "host heap of {}: {} to {networked} peers, because {because}",
+                format_size(heap_size),
+                fabric.endpoint.describe()
+            );
+        }
+        let allocator = Mutex::new(Allocator::new(heap_size));
+        Ok(Self {
+            heap,
+            statics,
+            peer_heaps,
+            all_mapped: networked == 0,
+            uses_ibrc,
+            allocator,
+            fabric,
+            _segments: segments,
+        })
+    }
+}
+
+fn choose_network(phase: &Phase<'_>, settings: &Settings) -> Result<Network> {
+    if phase.is_one_host() && settings.transport.maps_peers() {
+        // Only static data needs serving, so such a job never touches verbs.
+        return Ok(Network::Tcp {
+            because: "all PEs share a host".into(),
+        });
+    }
+    if settings.transport == Transport::Shm {
+        let far = (0..phase.n_pes())
+            .find(|&pe| phase.host_index(pe) != phase.host_index(0))
+            .unwrap_or(0);
+        return Err(phase.fail(format!("SYMHEAP_TRANSPORT is shm, but {} and {} do not share a host. Unset it, or set it to auto", phase.name(0), phase.name(far))));
+    }
+    let network = Network::choose(phase, settings, None)?;
+    if let (Network::Tcp { because }, Transport::Auto, 0) =
+        (&network, settings.transport, phase.pe())
+    {
+        tracing::warn!(
+            "traffic between hosts goes over tcp, which is slow, because {because}. Run `symheap doctor` to learn more, or set SYMHEAP_TRANSPORT=shm+tcp to accept this"
+        );
+    }
+    Ok(network)
+}

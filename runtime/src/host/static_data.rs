@@ -1,0 +1,90 @@
+//! Finds the executable's global and static variables, which OpenSHMEM makes symmetric.
+
+use std::ffi::{c_int, c_void};
+
+use nix::libc::{PF_W, PT_GNU_RELRO, PT_LOAD, dl_iterate_phdr, dl_phdr_info};
+
+use crate::place::Span;
+
+/// The executable's writable data. It is never remapped: a forked child would then write its
+/// parent's variables.
+pub(super) fn find() -> Span {
+    extern "C" fn first_object(info: *mut dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and `found` is the `Span` below.
+        let (info, found) = unsafe { (&*info, &mut *found.cast::<Span>()) };
+        // SAFETY: the description gives the number of its headers.
+        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let range = |header: &nix::libc::Elf64_Phdr| {
+            let start = info.dlpi_addr + header.p_vaddr;
+            (start, start + header.p_memsz)
+        };
+        let read_only_end = headers
+            .iter()
+            .find(|header| header.p_type == PT_GNU_RELRO)
+            .map_or(0, |header| range(header).1);
+        let writable = headers
+            .iter()
+            .filter(|header| header.p_type == PT_LOAD && header.p_flags & PF_W != 0);
+        *found = join(writable.map(range), read_only_end);
+        // The first object is the executable.
+        1
+    }
+    let mut found = Span::default();
+    // SAFETY: the callback uses `found` only during this call.
+    unsafe { dl_iterate_phdr(Some(first_object), (&raw mut found).cast()) };
+    found
+}
+
+/// The first run of segments with no unmapped page between them, less what is made read-only.
+fn join(segments: impl Iterator<Item = (u64, u64)>, read_only_end: u64) -> Span {
+    const PAGE: u64 = 4096;
+    let mut segments = segments
+        .map(|(start, end)| (start.max(read_only_end), end))
+        .filter(|(start, end)| start < end);
+    let Some((start, mut end)) = segments.next() else {
+        return Span::default();
+    };
+    for (next_start, next_end) in segments {
+        if next_start - next_start % PAGE > end.next_multiple_of(PAGE) {
+            break;
+        }
+        end = next_end;
+    }
+    // Offsets are then aligned exactly where addresses are.
+    let start = start - start % 8;
+    Span {
+        start,
+        len: end - start,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+
+    use super::*;
+
+    #[test]
+    fn holds_initialised_and_zeroed_variables_but_not_the_stack() {
+        static DATA: AtomicU64 = AtomicU64::new(7);
+        static BSS: AtomicU64 = AtomicU64::new(0);
+        let (span, local) = (find(), 0u64);
+        assert!(span.holds(DATA.as_ptr() as u64, 8) && span.holds(BSS.as_ptr() as u64, 8));
+        assert!(!span.holds(&raw const local as u64, 8));
+    }
+
+    #[test]
+    fn stops_at_a_hole() {
+        let span = join(
+            [
+                (0x1000, 0x2000),
+                (0x2100, 0x2800),
+                (0x3800, 0x4000),
+                (0x9000, 0xa000),
+            ]
+            .into_iter(),
+            0x2000,
+        );
+        assert_eq!((span.start, span.len), (0x2100, 0x1f00));
+    }
+}

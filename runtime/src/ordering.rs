@@ -1,0 +1,181 @@
+//! Fence, quiet, the world's barrier, and waiting for a peer to write.
+
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering, fence};
+
+use crate::collectives::Step;
+use crate::error::{Call, Result};
+use crate::gpu::{self, Copier};
+use crate::health::Attempt;
+use crate::runtime::Runtime;
+
+/// An array of integers in this PE's symmetric memory, which peers may be writing.
+pub struct Watched<'a> {
+    call: Call,
+    address: u64,
+    count: u64,
+    size: u64,
+    gpu: Option<&'a Copier>,
+}
+
+impl Watched<'_> {
+    /// Element `index`, zero-extended. What its writer wrote before it is visible afterwards.
+    #[inline]
+    pub fn load(&self, index: u64) -> Result<u64> {
+        assert!(
+            index < self.count,
+            "index {index} is outside a watched array of {}",
+            self.count
+        );
+        let address = self.address + index * self.size;
+        // SAFETY: `watch` checked that the array is aligned and lies in a region, which stays
+        // mapped while the runtime is borrowed. The acquiring loads pair with the releasing store
+        // of the peer, or of the thread that serves it.
+        unsafe {
+            if let Some(copier) = self.gpu {
+                let mut value = 0u64;
+                return copier
+                    .copy(self.call, &raw mut value as u64, address, self.size)
+                    .map(|()| value);
+            }
+            Ok(match self.size {
+                1 => AtomicU8::from_ptr(address as _)
+                    .load(Ordering::Acquire)
+                    .into(),
+                2 => AtomicU16::from_ptr(address as _)
+                    .load(Ordering::Acquire)
+                    .into(),
+                4 => AtomicU32::from_ptr(address as _)
+                    .load(Ordering::Acquire)
+                    .into(),
+                _ => AtomicU64::from_ptr(address as _).load(Ordering::Acquire),
+            })
+        }
+    }
+}
+
+impl Runtime {
+    /// Checks an array of `count` integers of `size` bytes (1, 2, 4 or 8) for a wait or a test.
+    #[inline]
+    pub fn watch(&self, call: Call, address: u64, count: u64, size: u64) -> Result<Watched<'_>> {
+        self.health.check(call)?;
+        if !matches!(size, 1 | 2 | 4 | 8) {
+            return Err(self.invalid(
+                call,
+                format_args!("cannot wait on elements of {size} bytes"),
+            ));
+        }
+        if count > 0 {
+            self.locate(call, address, count.saturating_mul(size))?;
+            self.locate_word(call, address, size)?;
+        }
+        Ok(Watched {
+            call,
+            address,
+            count,
+            size,
+            gpu: self.copier_for(address),
+        })
+    }
+
+    /// Serves peers until `ready` gives a value, or the job ends.
+    #[inline]
+    pub fn wait_for<T>(
+        &self,
+        call: Call,
+        mut ready: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        self.release(call)?;
+        self.health.wait(call, || {
+            Ok(ready()?.map_or_else(|| Attempt::pending(self.serve()), Attempt::Done))
+        })
+    }
+
+    /// What a test does when it has failed, so that a loop of tests behaves as a wait.
+    pub fn progress(&self, call: Call) -> Result<()> {
+        self.release(call)?;
+        if !self.serve() && self.health.patience.shares_core() {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    /// Orders this PE's earlier puts and atomics before its later ones, for each target.
+    #[inline]
+    pub fn fence(&self, call: Call) -> Result<()> {
+        self.health.check(call)?;
+        // Pairs with the acquiring load of a peer that waits for a later store.
+        fence(Ordering::Release);
+        if self.fabrics().any(|fabric| fabric.is_dirty()) {
+            self.fence_fabrics(call)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn fence_fabrics(&self, call: Call) -> Result<()> {
+        let gpu_started = self.gpu.get().is_some();
+        for fabric in self.fabrics().filter(|fabric| fabric.is_dirty()) {
+            // A queue orders only its own requests. Where a target has a second path, wait.
+            let has_second_path = |pe: u32| gpu_started || self.host.peer_heaps[pe as usize] != 0;
+            fabric.issue(|lane| lane.fence(call, has_second_path))?;
+        }
+        Ok(())
+    }
+
+    /// Completes all that this PE has issued, from the host and from kernels that have ended.
+    #[inline]
+    pub fn quiet(&self, call: Call) -> Result<()> {
+        if !self.health.runs_on_cpu_alone() || self.host.fabric.is_dirty() {
+            self.quiet_fabrics(call)?;
+        }
+        // Empties the store buffer, so that no later load overtakes a put to mapped memory.
+        // Pairs with the same fence on a peer.
+        fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn quiet_fabrics(&self, call: Call) -> Result<()> {
+        self.health
+            .check(call)
+            .inspect_err(|_| self.abandon_requests())?;
+        self.fabrics()
+            .try_for_each(|fabric| fabric.quiet(call))
+            .inspect_err(|_| self.abandon_requests())?;
+        self.gpu.get().map_or(Ok(()), |gpu| gpu.drain_ring(call))
+    }
+
+    /// Collective: a quiet, and then a wait for all PEs.
+    #[inline]
+    pub fn barrier_all(&self, call: Call) -> Result<()> {
+        self.world_barrier(call, Step::Barrier)
+    }
+
+    /// A barrier that also compares `step`. The GPU starts here once every PE has a context.
+    pub(crate) fn world_barrier(&self, call: Call, step: Step) -> Result<()> {
+        self.quiet(call)?;
+        if let Some(gpu) = self.gpu.get() {
+            gpu.at_collective(call)?;
+        }
+        let could_start = self.gpu_expected
+            && step == Step::Barrier
+            && self.gpu.get().is_none()
+            && gpu::has_current_context();
+        if self.agree(call, step, could_start.into())? & 1 != 0 {
+            self.start_gpu(call)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn release(&self, call: Call) -> Result<()> {
+        self.fabrics().try_for_each(|fabric| fabric.release(call))
+    }
+
+    /// In a job of mapped peers, only static data needs serving, and a system call in every wait
+    /// would cost more than the progress thread's wake-up does.
+    #[inline]
+    fn serve(&self) -> bool {
+        !self.host.all_mapped && self.host.fabric.endpoint.serve()
+    }
+}

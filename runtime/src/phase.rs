@@ -1,0 +1,144 @@
+//! A collective set-up step: out-of-band exchanges under one deadline, where one PE's error is
+//! everyone's.
+
+use std::fmt::Display;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use symheap_transports::{Error as TransportError, Exchange};
+
+use crate::error::{Call, Error, ErrorKind, Result};
+use crate::health::{Health, pe_name};
+
+pub(crate) struct Phase<'a> {
+    pub health: &'a Arc<Health>,
+    pub call: Call,
+    deadline: Option<Instant>,
+}
+
+impl<'a> Phase<'a> {
+    pub fn new(health: &'a Arc<Health>, call: Call, timeout: Option<Duration>) -> Self {
+        Self {
+            health,
+            call,
+            deadline: timeout.map(|timeout| Instant::now() + timeout),
+        }
+    }
+
+    pub fn gather<T: Serialize + DeserializeOwned>(
+        &self,
+        step: &'static str,
+        mine: &T,
+    ) -> Result<Vec<T>> {
+        (self as &dyn Exchange)
+            .gather(step, mine)
+            .map_err(|error| self.broken(error))
+    }
+
+    /// Fails the job unless all PEs hold the same value.
+    pub fn require_equal<T: PartialEq>(
+        &self,
+        values: impl IntoIterator<Item = T>,
+        describe: impl Fn(&T) -> String,
+        remedy: &str,
+    ) -> Result<()> {
+        let mut values = values.into_iter();
+        let Some(first) = values.next() else {
+            return Ok(());
+        };
+        match (1..).zip(values).find(|(_, value)| *value != first) {
+            None => Ok(()),
+            Some((pe, other)) => Err(self.fail(format!(
+                "{} {}, but {} {}. {remedy}",
+                self.name(0),
+                describe(&first),
+                self.name(pe),
+                describe(&other)
+            ))),
+        }
+    }
+
+    /// The descriptor of each PE on this host, with that PE's number.
+    pub fn share(&self, step: &str, mine: BorrowedFd<'_>) -> Result<Vec<(u32, OwnedFd)>> {
+        let job = &self.health.job;
+        let all = job
+            .share_descriptor(step, mine, self.deadline)
+            .map_err(|failure| self.health.stopped(failure))?;
+        Ok(job.local_ranks().iter().copied().zip(all).collect())
+    }
+
+    pub fn barrier(&self, step: &str) -> Result<()> {
+        self.health
+            .job
+            .barrier(step, self.deadline)
+            .map_err(|failure| self.health.stopped(failure))
+    }
+
+    pub fn name(&self, pe: u32) -> String {
+        pe_name(&self.health.job, pe)
+    }
+
+    pub fn is_one_host(&self) -> bool {
+        self.health.job.local_ranks().len() == self.n_pes() as usize
+    }
+
+    pub fn fail(&self, detail: impl Display) -> Error {
+        self.health
+            .fail(self.health.error(ErrorKind::StartUp, self.call, detail))
+    }
+
+    pub fn broken(&self, error: TransportError) -> Error {
+        self.health.broken(ErrorKind::StartUp, self.call, error)
+    }
+}
+
+impl Exchange for Phase<'_> {
+    fn pe(&self) -> u32 {
+        self.health.job.rank()
+    }
+
+    fn n_pes(&self) -> u32 {
+        self.health.job.size()
+    }
+
+    fn host_name(&self, pe: u32) -> &str {
+        self.health.job.host_name(pe)
+    }
+
+    fn host_index(&self, pe: u32) -> u32 {
+        self.health.job.host_index(pe)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    fn has_failed(&self) -> bool {
+        self.health.has_failed()
+    }
+
+    fn all_gather(
+        &self,
+        step: &'static str,
+        mine: Vec<u8>,
+    ) -> Result<Vec<Vec<u8>>, TransportError> {
+        self.health
+            .job
+            .all_gather(step, mine, self.deadline)
+            .map_err(|_| TransportError::JobFailed)
+    }
+
+    fn all_to_all(
+        &self,
+        step: &'static str,
+        for_each: Vec<Vec<u8>>,
+    ) -> Result<Vec<Vec<u8>>, TransportError> {
+        self.health
+            .job
+            .all_to_all(step, for_each, self.deadline)
+            .map_err(|_| TransportError::JobFailed)
+    }
+}

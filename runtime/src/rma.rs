@@ -1,0 +1,443 @@
+//! Puts and gets from host threads.
+//!
+//! Each call checks its arguments and then takes one of three paths: this CPU's loads and stores,
+//! a CUDA copy to mapped GPU memory, or a fabric. The `_at` forms take checked arguments.
+
+use symheap_transports::{Operation, RegionId, Remote, cpu};
+
+use crate::engine::ProxyMemory;
+use crate::error::{Call, Result};
+use crate::fabric::{Buffer, Fabric};
+use crate::gpu::Copier;
+use crate::host;
+use crate::place::{Place, Space};
+use crate::runtime::{Mode, Runtime};
+
+/// Where a strided transfer's elements are: the first, and the distance between two in elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided {
+    pub address: u64,
+    pub stride: i64,
+}
+
+impl Place {
+    pub(crate) fn remote(self) -> Remote {
+        let region = match self.space {
+            Space::HostHeap => host::HEAP,
+            Space::Statics => host::STATICS,
+            Space::GpuHeap => ProxyMemory::HEAP,
+        };
+        Remote {
+            region,
+            offset: self.offset,
+        }
+    }
+}
+
+impl Runtime {
+    /// `pe`'s copy of a range of the host heap, if plain loads and stores are all that a call needs.
+    #[inline(always)]
+    pub(crate) fn direct(&self, address: u64, len: u64, pe: i32) -> Option<u64> {
+        let base = *self.host.peer_heaps.get(pe as u32 as usize)?;
+        let heap = self.host.heap;
+        (base != 0 && heap.holds(address, len) && self.health.runs_on_cpu_alone())
+            .then(|| base + (address - heap.start))
+    }
+
+    /// Copies `len` bytes to `pe`.
+    ///
+    /// # Safety
+    /// `source` must be readable, in host or GPU memory, for as long as `mode` says.
+    #[inline(always)]
+    pub unsafe fn put(
+        &self,
+        call: Call,
+        dest: u64,
+        source: u64,
+        len: u64,
+        pe: i32,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: `direct` checked the target, and the caller vouches for the source.
+        unsafe {
+            match self.direct(dest, len, pe) {
+                Some(to) if source != 0 => cpu::copy(to, source, len as usize),
+                _ => return self.put_checked(call, dest, source, len, pe, mode),
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies `len` bytes from `pe`.
+    ///
+    /// # Safety
+    /// `dest` must be writable, in host or GPU memory, for as long as `mode` says.
+    #[inline(always)]
+    pub unsafe fn get(
+        &self,
+        call: Call,
+        dest: u64,
+        source: u64,
+        len: u64,
+        pe: i32,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: `direct` checked the source, and the caller vouches for `dest`.
+        unsafe {
+            match self.direct(source, len, pe) {
+                Some(from) if dest != 0 => cpu::copy(dest, from, len as usize),
+                _ => return self.get_checked(call, dest, source, len, pe, mode),
+            }
+        }
+        Ok(())
+    }
+
+    /// `p`: writes the low `len` bytes of `value`, 1 to 8.
+    #[inline(always)]
+    pub fn store(&self, call: Call, dest: u64, value: u64, len: u8, pe: i32) -> Result<()> {
+        // SAFETY: `value` has the bytes, and the put is done with them when it returns.
+        unsafe {
+            self.put(
+                call,
+                dest,
+                &raw const value as u64,
+                len.min(8).into(),
+                pe,
+                Mode::Blocking,
+            )
+        }
+    }
+
+    /// `g`: reads `len` bytes, 1 to 8, into the low end of the result.
+    #[inline(always)]
+    pub fn load(&self, call: Call, source: u64, len: u8, pe: i32) -> Result<u64> {
+        let mut value = 0u64;
+        // SAFETY: `value` has room, and the get is done with it when it returns.
+        unsafe {
+            self.get(
+                call,
+                &raw mut value as u64,
+                source,
+                len.min(8).into(),
+                pe,
+                Mode::Blocking,
+            )?
+        };
+        Ok(value)
+    }
+
+    /// `iput`, of `count` elements of `size` bytes.
+    ///
+    /// # Safety
+    /// Each element of `source` must be readable.
+    pub unsafe fn put_strided(
+        &self,
+        call: Call,
+        dest: Strided,
+        source: Strided,
+        count: u64,
+        size: u64,
+        pe: i32,
+    ) -> Result<()> {
+        // SAFETY: `strided` checks the target, and completes the puts before it returns.
+        self.strided(
+            call,
+            dest,
+            source,
+            count,
+            size,
+            pe,
+            |place, local, pe| unsafe {
+                self.put_at(call, place, local, size, pe, Mode::NonBlocking)
+            },
+        )
+    }
+
+    /// `iget`, of `count` elements of `size` bytes.
+    ///
+    /// # Safety
+    /// Each element of `dest` must be writable.
+    pub unsafe fn get_strided(
+        &self,
+        call: Call,
+        dest: Strided,
+        source: Strided,
+        count: u64,
+        size: u64,
+        pe: i32,
+    ) -> Result<()> {
+        // SAFETY: `strided` checks the source, and completes the gets before it returns.
+        self.strided(
+            call,
+            source,
+            dest,
+            count,
+            size,
+            pe,
+            |place, local, pe| unsafe {
+                self.get_at(call, local, place, size, pe, Mode::NonBlocking)
+            },
+        )
+    }
+
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "those of iput, and the direction"
+    )]
+    fn strided(
+        &self,
+        call: Call,
+        remote: Strided,
+        local: Strided,
+        count: u64,
+        size: u64,
+        pe: i32,
+        element: impl Fn(Place, u64, u32) -> Result<()>,
+    ) -> Result<()> {
+        let Some((first, pe)) = self.check_transfer(
+            call,
+            remote.address,
+            local.address,
+            if count == 0 { 0 } else { size },
+            pe,
+        )?
+        else {
+            return Ok(());
+        };
+        let reach = i128::from(remote.stride)
+            .checked_mul(i128::from(size))
+            .and_then(|step| step.checked_mul(i128::from(count - 1)));
+        let last =
+            reach.and_then(|reach| u64::try_from(reach.checked_add(remote.address.into())?).ok());
+        if last
+            .and_then(|last| self.find(last, size))
+            .is_none_or(|last| last.space != first.space)
+        {
+            let Strided { address, stride } = remote;
+            return Err(self.invalid(call, format_args!("{count} elements of {size} bytes at {address:#x}, with stride {stride}, run past the end of their symmetric region")));
+        }
+        let offset = |index: u64, stride: i64| index.wrapping_mul(size).wrapping_mul(stride as u64);
+        for index in 0..count {
+            element(
+                first.plus(offset(index, remote.stride)),
+                local.address.wrapping_add(offset(index, local.stride)),
+                pe,
+            )?;
+        }
+        self.fabrics().try_for_each(|fabric| fabric.quiet(call))
+    }
+
+    /// The remote side of a transfer, or `None` if it is empty: then any addresses will do.
+    pub(crate) fn check_transfer(
+        &self,
+        call: Call,
+        remote: u64,
+        local: u64,
+        len: u64,
+        pe: i32,
+    ) -> Result<Option<(Place, u32)>> {
+        self.health.check(call)?;
+        let pe = self.check_pe(call, pe)?;
+        if len == 0 {
+            return Ok(None);
+        }
+        let place = self.locate(call, remote, len)?;
+        if local == 0 {
+            return Err(self.invalid(
+                call,
+                format_args!("the local buffer, of {len} bytes, is null (0x0)"),
+            ));
+        }
+        Ok(Some((place, pe)))
+    }
+
+    #[inline(never)]
+    unsafe fn put_checked(
+        &self,
+        call: Call,
+        dest: u64,
+        source: u64,
+        len: u64,
+        pe: i32,
+        mode: Mode,
+    ) -> Result<()> {
+        let Some((place, pe)) = self.check_transfer(call, dest, source, len, pe)? else {
+            return Ok(());
+        };
+        // SAFETY: the target is checked, and the caller vouches for the source.
+        unsafe { self.put_at(call, place, source, len, pe, mode) }
+    }
+
+    #[inline(never)]
+    unsafe fn get_checked(
+        &self,
+        call: Call,
+        dest: u64,
+        source: u64,
+        len: u64,
+        pe: i32,
+        mode: Mode,
+    ) -> Result<()> {
+        let Some((place, pe)) = self.check_transfer(call, source, dest, len, pe)? else {
+            return Ok(());
+        };
+        // SAFETY: the source is checked, and the caller vouches for `dest`.
+        unsafe { self.get_at(call, dest, place, len, pe, mode) }
+    }
+
+    /// # Safety
+    /// As [`Self::put`]; `pe` must exist, and the range must lie in its region.
+    pub unsafe fn put_at(
+        &self,
+        call: Call,
+        place: Place,
+        source: u64,
+        len: u64,
+        pe: u32,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe {
+            match self.reachable_at(place, pe) {
+                Some(to) => self.copy_local(call, to, source, len),
+                None => {
+                    let source = self.buffer(place.space, source, len);
+                    self.fabric(place.space)
+                        .issue(|lane| lane.write(call, pe, place.remote(), source, len, None, mode))
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As [`Self::get`]; `pe` must exist, and the range must lie in its region.
+    pub unsafe fn get_at(
+        &self,
+        call: Call,
+        dest: u64,
+        place: Place,
+        len: u64,
+        pe: u32,
+        mode: Mode,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe {
+            match self.reachable_at(place, pe) {
+                Some(from) => self.copy_local(call, dest, from, len),
+                None => {
+                    let dest = self.buffer(place.space, dest, len);
+                    self.fabric(place.space)
+                        .issue(|lane| lane.read(call, pe, dest, place.remote(), len, mode))
+                }
+            }
+        }
+    }
+
+    /// For collectives, in the host heap: writes `data`, and then stores `value` at `flag`, behind
+    /// one doorbell. No later quiet owes it, since the peer's answer shows that it has arrived.
+    ///
+    /// # Safety
+    /// `pe` must exist, and both places must lie in the host heap or its internal area.
+    #[inline]
+    pub unsafe fn notify_at(
+        &self,
+        call: Call,
+        pe: u32,
+        place: Place,
+        data: &[u8],
+        flag: Place,
+        value: u64,
+    ) -> Result<()> {
+        let source = data.as_ptr() as u64;
+        // SAFETY: the caller vouches for the targets, and `data` is copied before this returns.
+        unsafe {
+            if let Some((to, flag)) = self.mapped_at(place, pe).zip(self.mapped_at(flag, pe)) {
+                cpu::copy(to, source, data.len());
+                cpu::store(flag, value, 8);
+                return Ok(());
+            }
+            let source = Buffer {
+                address: source,
+                region: None,
+                gpu: None,
+            };
+            let then = Some((Operation::Store { value, len: 8 }, flag.remote()));
+            self.host.fabric.issue_unowed(|lane| {
+                lane.write(
+                    call,
+                    pe,
+                    place.remote(),
+                    source,
+                    data.len() as u64,
+                    then,
+                    Mode::Blocking,
+                )
+            })
+        }
+    }
+
+    /// Copies between two ranges of this process, each in host or GPU memory.
+    ///
+    /// # Safety
+    /// Both must be valid.
+    pub unsafe fn copy_local(&self, call: Call, to: u64, from: u64, len: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges, and the CPU touches only host memory.
+        unsafe {
+            match self.copier_for(to).or_else(|| self.copier_for(from)) {
+                Some(copier) => return copier.copy(call, to, from, len),
+                None => cpu::copy(to, from, len as usize),
+            }
+        }
+        Ok(())
+    }
+
+    /// Where `pe`'s copy of `place` is in this process, in host or GPU memory.
+    pub(crate) fn reachable_at(&self, place: Place, pe: u32) -> Option<u64> {
+        match place.space {
+            Space::GpuHeap => self.gpu.get()?.mapped_at(place.offset, pe),
+            _ => self.mapped_at(place, pe),
+        }
+    }
+
+    /// How to copy what is at `address`, if the CPU may not.
+    pub(crate) fn copier_for(&self, address: u64) -> Option<&Copier> {
+        let gpu = self.gpu.get()?;
+        let on_gpu = match self.find(address, 1) {
+            Some(place) => place.space == Space::GpuHeap && !gpu.is_in_host_memory(),
+            None => gpu.copier.is_device_memory(address),
+        };
+        on_gpu.then_some(&gpu.copier)
+    }
+
+    /// The local side of a transfer through the fabric of `target`.
+    pub(crate) fn buffer(&self, target: Space, address: u64, len: u64) -> Buffer<'_> {
+        let same_fabric =
+            |place: &Place| (place.space == Space::GpuHeap) == (target == Space::GpuHeap);
+        let region: Option<RegionId> = self
+            .find(address, len)
+            .filter(same_fabric)
+            .map(|place| place.remote().region);
+        Buffer {
+            address,
+            region,
+            gpu: self.copier_for(address),
+        }
+    }
+
+    /// The fabric that serves `space`, for a PE or an operation that mapped memory does not.
+    pub(crate) fn fabric(&self, space: Space) -> &Fabric {
+        match space {
+            Space::GpuHeap => self
+                .gpu
+                .get()
+                .and_then(|gpu| gpu.fabric.as_ref())
+                .expect("a GPU heap has a fabric unless mapped memory serves everything"),
+            _ => &self.host.fabric,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fabrics(&self) -> impl Iterator<Item = &Fabric> {
+        std::iter::once(&self.host.fabric).chain(self.gpu.get().and_then(|gpu| gpu.fabric.as_ref()))
+    }
+}
