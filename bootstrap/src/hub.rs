@@ -54,6 +54,20 @@ pub(crate) enum Reply {
     Failed(Failure),
 }
 
+impl Reply {
+    /// The outcome of the exchange for PE `rank`.
+    pub fn into_records(self, rank: u32) -> Result<Vec<Vec<u8>>, Failure> {
+        match self {
+            Self::Records(records) => Ok(records.iter().map(|record| record.to_vec()).collect()),
+            Self::Failed(failure) => Err(failure),
+            Self::Later => Err(Failure::new(
+                rank,
+                format!("PE {rank} was turned away by its launcher"),
+            )),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Hub {
     collecting: BTreeMap<u32, Exchange>,
@@ -97,9 +111,10 @@ impl Hub {
     }
 
     /// Fails the exchange that PE `rank` waits for, if it still does, naming those who have not come.
-    pub fn overdue(&mut self, rank: u32) {
+    /// Returns whether it did.
+    pub fn overdue(&mut self, rank: u32) -> bool {
         let Some(size) = self.collecting.get(&rank).map(|request| request.size) else {
-            return;
+            return false;
         };
         let absent: Vec<u32> = (0..size)
             .filter(|rank| !self.collecting.contains_key(rank))
@@ -108,6 +123,11 @@ impl Hub {
             absent[0],
             absence(&name_pes(&absent, |rank| self.name(rank)), "init"),
         ));
+        true
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// No exchange will complete from now on. The first cause stays.

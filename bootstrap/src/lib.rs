@@ -17,6 +17,8 @@ mod network;
 mod options;
 mod roster;
 mod secret;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod tree;
 mod wireup;

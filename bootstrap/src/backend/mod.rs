@@ -1,8 +1,14 @@
 //! Back ends: each gives a rank, a size and a way to exchange small records.
 
 mod detect;
+mod farewell;
 mod inherited;
+mod loaded;
+mod mpi;
 pub(crate) mod own;
+mod pmi;
+mod pmix;
+mod presence;
 pub(crate) mod unique_id;
 
 use std::time::Instant;
@@ -69,16 +75,26 @@ pub(crate) fn open(
     options: &Options,
     deadline: Option<Instant>,
 ) -> Result<Box<dyn Backend>, Error> {
-    let _ = (options, deadline);
-    match (
-        source,
-        detect::detect(&|name| std::env::var(name).ok()).map_err(Error::Setup)?,
-    ) {
-        (Source::Launcher, Detected::Own) => Ok(Box::new(own::connect()?)),
-        (Source::Launcher, Detected::Nothing) => Ok(Box::new(Alone)),
-        _ => Err(Error::Setup(
-            "only `symheap run` can start a job so far".to_owned(),
-        )),
+    match source {
+        Source::UniqueId { id, rank, size } => {
+            Ok(Box::new(unique_id::Client::open(id, rank, size, options)?))
+        }
+        Source::MpiComm(communicator) => mpi::open(communicator),
+        Source::Launcher => {
+            let detected = detect::detect(&|name| std::env::var(name).ok());
+            // A launcher serves one client in each process. If MPI is that client, we go through it.
+            if !matches!(detected, Ok(Detected::Own))
+                && let Some(world) = mpi::world_of_several()
+            {
+                return Ok(world);
+            }
+            Ok(match detected.map_err(Error::Setup)? {
+                Detected::Own => Box::new(own::connect()?),
+                Detected::Pmi => Box::new(pmi::connect(deadline)?),
+                Detected::Pmix => Box::new(pmix::connect(deadline)?),
+                Detected::Nothing => Box::new(Alone),
+            })
+        }
     }
 }
 

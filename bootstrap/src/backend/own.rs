@@ -92,19 +92,12 @@ impl Backend for &'static Client {
         wanted: &[u32],
         deadline: Option<Instant>,
     ) -> Result<Vec<Vec<u8>>, Error> {
-        match Exchange::new(self.place.size, record, wanted)
-            .and_then(|exchange| self.ask(exchange, deadline))
-        {
-            Ok(Reply::Records(records)) => {
-                Ok(records.iter().map(|record| record.to_vec()).collect())
-            }
-            Ok(Reply::Failed(failure)) => Err(failure.into()),
-            Ok(Reply::Later) => Err(own_error(self.place, "`symheap run` answered out of turn")),
-            Err(error) => Err(own_error(
-                self.place,
-                format!("no answer from `symheap run`: {error}"),
-            )),
-        }
+        let reply = Exchange::new(self.place.size, record, wanted)
+            .and_then(|exchange| self.ask(exchange, deadline));
+        let reply = reply.map_err(|error| {
+            own_error(self.place, format!("no answer from `symheap run`: {error}"))
+        })?;
+        Ok(reply.into_records(self.place.rank)?)
     }
 
     fn launcher(&self) -> &'static dyn Launcher {

@@ -44,7 +44,7 @@ impl Host {
     }
 }
 
-fn fingerprint(text: &str) -> Fingerprint {
+pub(crate) fn fingerprint(text: &str) -> Fingerprint {
     // A public key makes the tag a plain hash.
     Secret(std::array::from_fn(|index| index as u8)).tag("host", text.as_bytes())
 }

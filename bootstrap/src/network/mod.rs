@@ -11,7 +11,7 @@ mod socket;
 pub(crate) use choice::{Reach, choose_address};
 pub(crate) use gate::Gate;
 pub(crate) use handshake::Hello;
-pub(crate) use host::{Fingerprint, Host};
+pub(crate) use host::{Fingerprint, Host, fingerprint};
 pub(crate) use interfaces::{Address, local_addresses};
 pub(crate) use listener::{Endpoint, Listener};
 pub(crate) use socket::{DialError, Route, Stream};

@@ -146,6 +146,17 @@ impl Route {
     }
 }
 
+impl std::fmt::Display for Route {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Local(_) => f.write_str("a local socket"),
+            Self::Remote(targets) => {
+                f.write_str(&Vec::from_iter(targets.iter().map(SocketAddr::to_string)).join(" or "))
+            }
+        }
+    }
+}
+
 enum Target {
     Local(String),
     Remote(SocketAddr),

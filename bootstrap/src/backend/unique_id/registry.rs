@@ -1,0 +1,88 @@
+//! The hubs that this process serves.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+
+use super::Contents;
+use super::server::Server;
+use crate::network::{Host, Listener};
+use crate::secret::Secret;
+use crate::thread::{self, lock};
+
+/// Many programs make an id on every rank and use one. Of the unused, only the latest stay open.
+const MOST_IDLE: usize = 8;
+
+static SERVED: Mutex<Vec<Served>> = Mutex::new(Vec::new());
+
+struct Served {
+    secret: Secret,
+    server: Arc<Server>,
+    thread: JoinHandle<()>,
+    process: u32,
+}
+
+impl Served {
+    fn close(self) {
+        self.server.stop();
+        let _ = self.thread.join();
+    }
+}
+
+fn served() -> MutexGuard<'static, Vec<Served>> {
+    let mut served = lock(&SERVED);
+    // A forked child has its parent's list, but none of the threads.
+    served
+        .extract_if(.., |hub| hub.process != std::process::id())
+        .for_each(std::mem::forget);
+    served
+        .extract_if(.., |hub| hub.thread.is_finished())
+        .for_each(Served::close);
+    served
+}
+
+pub(super) fn serve(id: &Contents, mut listeners: Vec<Listener>) -> Result<(), String> {
+    listeners.push(Listener::local(&id.socket_name())?);
+    let mut served = served();
+    let idle: Vec<usize> = (0..served.len())
+        .filter(|&index| !served[index].server.is_busy())
+        .collect();
+    if idle.len() >= MOST_IDLE {
+        served.remove(idle[0]).close();
+    }
+    let (secret, server) = (id.secret, Server::new());
+    let running = server.clone().run(listeners, secret);
+    let thread = thread::spawn("symheap-hub", move || match thread::runtime() {
+        Ok(runtime) => runtime.block_on(running),
+        Err(error) => tracing::error!("cannot serve a unique id: {error}"),
+    });
+    let thread = thread.map_err(|error| format!("cannot start a thread: {error}"))?;
+    served.push(Served {
+        secret,
+        server,
+        thread,
+        process: std::process::id(),
+    });
+    Ok(())
+}
+
+/// Lets an id serve another job, if this process made it and its hub has closed.
+pub(super) fn reopen(id: &Contents) -> Result<(), String> {
+    let is_ours = id.creator == std::process::id() && id.network == Host::this().network;
+    if !is_ours || served().iter().any(|hub| hub.secret == id.secret) {
+        return Ok(());
+    }
+    let listen = |&endpoint| Listener::remote(endpoint).map(|(listener, _)| listener);
+    let listeners: Result<_, _> = id.endpoints.iter().map(listen).collect();
+    serve(
+        id,
+        listeners
+            .map_err(|error| format!("cannot use the unique id again ({error}); make a new one"))?,
+    )
+}
+
+/// Waits until the id's hub, if it is here, has freed its thread and sockets.
+pub(super) fn close(id: &Contents) {
+    served()
+        .extract_if(.., |hub| hub.secret == id.secret)
+        .for_each(Served::close);
+}
