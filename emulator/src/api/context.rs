@@ -241,6 +241,13 @@ export!(
             .store(preference, Ordering::Relaxed);
     }
 
+    // Banks have had one width since compute capability 5.0.
+    #[also(cudaDeviceSetSharedMemConfig)]
+    fn cuCtxSetSharedMemConfig(call: Call, preference: u32) {
+        require_flags(preference, 3)?;
+        call.context()?;
+    }
+
     #[also(cudaDeviceGetStreamPriorityRange)]
     fn cuCtxGetStreamPriorityRange(call: Call, least: Out<i32>, greatest: Out<i32>) {
         call.context()?;

@@ -12,17 +12,17 @@ use crate::memory::buffer::{Address, Buffer, Shape};
 use crate::memory::region::Access;
 
 /// `cudaMemcpyKind`. Bit 0 says that the target is on a device, and bit 1 that the source is.
-type Direction = u32;
+pub type Direction = u32;
 const TO_DEVICE: Direction = 1;
 const FROM_DEVICE: Direction = 2;
 const WITHIN_DEVICE: Direction = TO_DEVICE | FROM_DEVICE;
 const INFERRED: Direction = 4;
 
 /// The stream of an `Async` call; `None` for a plain one.
-type Queue = Option<Handle<Stream>>;
+pub type Queue = Option<Handle<Stream>>;
 
 /// An address and its pitch.
-type Rows = (Address, u64);
+pub type Rows = (Address, u64);
 
 /// One side of `CUDA_MEMCPY2D`.
 #[repr(C)]
@@ -75,7 +75,7 @@ fn form(queue: Queue) -> Form {
     }
 }
 
-fn copy_rows(
+pub fn copy_rows(
     call: Call,
     to: Rows,
     from: Rows,
@@ -163,7 +163,13 @@ fn in_symbol(
 }
 
 /// `shape` counts elements.
-fn fill_rows(call: Call, (to, pitch): Rows, element: &[u8], shape: Shape, queue: Queue) -> Result {
+pub fn fill_rows(
+    call: Call,
+    (to, pitch): Rows,
+    element: &[u8],
+    shape: Shape,
+    queue: Queue,
+) -> Result {
     let stream = call.stream(queue.unwrap_or(Handle::NULL))?;
     let size = element.len() as u64;
     require!(

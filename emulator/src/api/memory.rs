@@ -7,14 +7,14 @@ use super::call::{Call, require_flags};
 use super::pointer::Out;
 use super::virtual_memory::Location;
 use crate::error::{Result, error, require};
+use crate::gpu::context;
 use crate::gpu::device::MEMORY_BYTES;
 use crate::gpu::stream::Stream;
-use crate::gpu::{capture, context};
 use crate::handle::Handle;
 use crate::memory::allocate;
 use crate::memory::region::{Kind, Region};
 use crate::memory::share::{self, IpcHandle};
-use crate::memory::space::{self, Owned};
+use crate::memory::space;
 
 const PITCH_ALIGNMENT: u64 = 512;
 
@@ -40,12 +40,12 @@ fn allocate_device(call: Call, result: Out<u64>, len: u64) -> Result {
     })
 }
 
-fn allocate_rows(call: Call, result: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Result {
-    let padded = width
+/// Gives the pitch.
+pub fn allocate_rows(call: Call, result: Out<u64>, width: u64, height: u64) -> Result<u64> {
+    let pitch = width
         .checked_next_multiple_of(PITCH_ALIGNMENT)
         .unwrap_or(u64::MAX);
-    pitch.set(padded)?;
-    allocate_device(call, result, padded.saturating_mul(height))
+    allocate_device(call, result, pitch.saturating_mul(height)).map(|()| pitch)
 }
 
 fn allocate_host(call: Call, result: Out<u64>, kind: Kind, len: u64, flags: u32) -> Result {
@@ -64,7 +64,7 @@ fn allocation(address: u64, kinds: &[Kind], makers: &str) -> Result<Arc<Region>>
     })
 }
 
-fn device_allocation(address: u64) -> Result<Arc<Region>> {
+pub fn device_allocation(address: u64) -> Result<Arc<Region>> {
     allocation(
         address,
         &[Kind::Allocated, Kind::StreamOrdered, Kind::Managed],
@@ -123,11 +123,11 @@ export!(
             InvalidValue,
             "the element size is {element}, not 4, 8 or 16"
         );
-        allocate_rows(call, result, pitch, width, height)?;
+        pitch.set(allocate_rows(call, result, width, height)?)?;
     }
 
     fn cudaMallocPitch(call: Call, result: Out<u64>, pitch: Out<u64>, width: u64, height: u64) {
-        allocate_rows(call, result, pitch, width, height)?;
+        pitch.set(allocate_rows(call, result, width, height)?)?;
     }
 
     #[also(cudaMallocManaged)]
@@ -145,31 +145,6 @@ export!(
         call.context_outside_capture()?;
         if address != 0 {
             free(call, &*device_allocation(address)?)?;
-        }
-    }
-
-    #[also(cudaMallocAsync)]
-    #[per_thread("_ptsz")]
-    fn cuMemAllocAsync(call: Call, result: Out<u64>, len: u64, stream: Handle<Stream>) {
-        let stream = call.stream(stream)?;
-        result.set(0)?;
-        if len != 0 {
-            result.set(allocate::device(&stream.context, Kind::StreamOrdered, len)?.start)?;
-        }
-    }
-
-    #[also(cudaFreeAsync)]
-    #[per_thread("_ptsz")]
-    fn cuMemFreeAsync(call: Call, address: u64, stream: Handle<Stream>) {
-        let stream = call.stream(stream)?;
-        if address != 0 {
-            capture::point(&stream)?;
-            // The memory goes with the work: once it has run, or with the graph that holds it.
-            let owned = Owned(device_allocation(address)?);
-            stream.enqueue(Arc::new(move || {
-                let _held = &owned;
-                Ok(())
-            }))?;
         }
     }
 

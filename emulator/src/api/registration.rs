@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use super::call::Call;
 use super::pointer::{Out, Text};
 use crate::error::{Result, error};
+use crate::gpu::device;
 use crate::gpu::function::{Function, KERNELS, Kernel};
 use crate::gpu::image::Image;
 use crate::gpu::library::{LIBRARIES, Library};
@@ -130,6 +131,10 @@ export!(
     }
 
     fn __cudaUnregisterFatBinary(_: Call, library: Handle<Library>) {
+        // A forked child runs this at exit, and may have inherited locks that nobody will release.
+        if device::is_forked() {
+            return Ok(());
+        }
         lock(&SYMBOLS).retain(|symbol| symbol.library != library);
         LIBRARIES.remove(library)?.unload();
     }

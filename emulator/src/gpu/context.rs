@@ -128,6 +128,7 @@ impl Context {
         else {
             return;
         };
+        self.flush_printed();
         // The reason comes first: a thread that sees the failure may end the process.
         if let Some(reason) = error.reason.filter(|_| !self.has_failed()) {
             print_line(&format!("emulated {}: {reason}", self.device));

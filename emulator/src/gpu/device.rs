@@ -60,13 +60,18 @@ pub fn initialize() -> Result {
     all().map(drop)
 }
 
+/// Whether CUDA was initialised in an ancestor of this process.
+pub fn is_forked() -> bool {
+    matches!(NODE.get(), Some(Ok(node)) if node.process != std::process::id())
+}
+
 pub fn all() -> Result<&'static [Device]> {
     let node = NODE
         .get()
         .ok_or_else(|| error!(NotInitialized, "cuInit has not been called"))?;
     let node = node.as_ref().map_err(Clone::clone)?;
     require!(
-        node.process == std::process::id(),
+        !is_forked(),
         NotInitialized,
         "CUDA was initialised before this process was forked"
     );

@@ -19,8 +19,7 @@ const SMALL_BYTES: u64 = 16 << 20;
 pub fn device(context: &Arc<Context>, kind: Kind, len: u64) -> Result<Arc<Region>> {
     let device = context.device;
     let shareable = kind == Kind::Allocated
-        && (len > SMALL_BYTES
-            || space::count(|region| region.kind == kind) < SMALL_SHAREABLE_ALLOCATIONS);
+        && (len > SMALL_BYTES || !space::has_at_least(SMALL_SHAREABLE_ALLOCATIONS, kind));
     let storage = if shareable {
         Storage::shareable(device, len, device.settings.rdma != Rdma::None)?
     } else {

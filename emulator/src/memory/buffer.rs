@@ -71,6 +71,8 @@ impl Buffer {
             .checked_add(len)
             .ok_or_else(|| error!(InvalidValue, "{len} bytes are too many"))?;
         let regions = match space::overlap(start, end) {
+            // Pageable memory may run on into a registered part of itself.
+            Some(region) if region.kind == Kind::Registered && region.start > start => Vec::new(),
             Some(_) => space::covering(start, len)?,
             None => Vec::new(),
         };

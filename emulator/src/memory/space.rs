@@ -106,7 +106,12 @@ impl Drop for Owned {
     }
 }
 
-pub fn count(wanted: impl Fn(&Region) -> bool) -> usize {
+pub fn has_at_least(count: usize, kind: Kind) -> bool {
     let regions = REGIONS.read().unwrap_or_else(PoisonError::into_inner);
-    regions.values().filter(|region| wanted(region)).count()
+    regions
+        .values()
+        .filter(|region| region.kind == kind)
+        .take(count)
+        .count()
+        == count
 }

@@ -110,6 +110,42 @@ static void rows() {
     CHECK(cudaMemcpy2D(seen, 2, image, pitch, 3, 2, cudaMemcpyDefault) == cudaErrorInvalidPitchValue);
 }
 
+static void volumes() {
+    char text[] = "abcdefgh", seen[9] = {};
+    cudaExtent cube = make_cudaExtent(2, 2, 2);
+    cudaMemcpy3DParms copy = {};
+    OK(cudaMalloc3D(&copy.dstPtr, cube));
+    OK(cudaMemset3D(copy.dstPtr, '-', cube));
+    copy.srcPtr = make_cudaPitchedPtr(text, 2, 2, 2);
+    copy.srcPos = make_cudaPos(1, 0, 0);
+    copy.dstPos = make_cudaPos(0, 1, 0);
+    copy.extent = make_cudaExtent(1, 1, 2);
+    copy.kind = cudaMemcpyHostToDevice;
+    OK(cudaMemcpy3D(&copy));
+    OK(cudaMemcpy2D(seen, 2, copy.dstPtr.ptr, copy.dstPtr.pitch, 2, 4, cudaMemcpyDefault));
+    CHECK(strcmp(seen, "--b---f-") == 0);
+}
+
+static void pools() {
+    cudaMemPool_t pool;
+    uint64_t threshold = UINT64_MAX, seen = 0;
+    int *word, *flag;
+    OK(cudaDeviceGetDefaultMemPool(&pool, 0));
+    OK(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold));
+    OK(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &seen));
+    CHECK(seen == threshold);
+
+    OK(cudaMallocHost(&flag, sizeof *flag));
+    *flag = 0;
+    OK(cudaMallocFromPoolAsync(&word, sizeof *word, pool, 0));
+    await<<<1, 1>>>(flag);
+    store<<<1, 1>>>(word, 1);
+    OK(cudaFreeAsync(word, 0));
+    *flag = 1;
+    OK(cudaDeviceSynchronize());
+    CHECK(cudaMemset(word, 0, 1) == cudaErrorInvalidValue);
+}
+
 static void thread_streams() {
     int *flag;
     OK(cudaMallocHost(&flag, sizeof *flag));
@@ -170,6 +206,8 @@ int main(int argc, char **argv) {
     SCENARIO(symbols)
     SCENARIO(shared_state)
     SCENARIO(rows)
+    SCENARIO(volumes)
+    SCENARIO(pools)
     SCENARIO(thread_streams)
     SCENARIO(peers)
     SCENARIO(ipc)

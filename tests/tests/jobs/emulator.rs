@@ -150,8 +150,15 @@ fn the_driver_and_the_runtime_share_one_state() {
     require!(Nvcc);
     runtime("shared_state").passes();
     runtime("symbols").passes();
-    runtime("rows").passes();
     driver("libraries").passes();
+}
+
+#[test]
+fn pitched_and_stream_ordered_memory_work() {
+    require!(Nvcc);
+    for name in ["rows", "volumes", "pools"] {
+        runtime(name).passes();
+    }
 }
 
 #[test]
