@@ -68,6 +68,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The name of the function that the user called. One pointer, read only to report an error.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub struct Call(*const c_char);
 
 // SAFETY: the string is immutable, and outlives the `Call`.

@@ -26,7 +26,7 @@ struct CUlib_st;
 /* Who takes part in a collective: `team`, or the active set if that is SYMHEAP_ACTIVE_SET. */
 typedef struct {
     symheap_team team;
-    int start, log_stride, size;
+    int start, log_stride, npes;
     long *psync;
 } symheap_group;
 
@@ -80,11 +80,12 @@ extern "C" {
 #endif
 
 /* Start and end. Inits nest: the last finalize ends the job. A status of 0 is success. */
-int symheap_init(const char *call);
+int symheap_init(const char *call, int thread_level);
 int symheap_init_from_mpi(const char *call, const void *comm);
-int symheap_init_from_id(const char *call, const void *id, int rank, int size);
+int symheap_init_from_id(const char *call, const void *id, int rank, int npes);
 int symheap_unique_id(const char *call, void *id);
 int symheap_status(void);
+int symheap_thread_level(const char *call);
 void symheap_finalize(const char *call);
 void symheap_finalize_at_exit(void);
 __attribute__((__noreturn__)) void symheap_global_exit(const char *call, int status);
@@ -156,7 +157,7 @@ int symheap_team_n_pes(const char *call, symheap_team team);
 int symheap_team_translate_pe(const char *call, symheap_team from, int pe, symheap_team to);
 int symheap_team_contexts(const char *call, symheap_team team, int *contexts);
 int symheap_team_split_strided(const char *call, symheap_team parent, int start, int stride,
-                               int size, int contexts, symheap_team *team);
+                               int npes, int contexts, symheap_team *team);
 int symheap_team_split_2d(const char *call, symheap_team parent, int xrange, int x_contexts,
                           symheap_team *x_team, int y_contexts, symheap_team *y_team);
 void symheap_team_destroy(const char *call, symheap_team team);
@@ -183,10 +184,12 @@ void symheap_reduce(const char *call, symheap_group group, void *dest, const voi
 void symheap_reducescatter(const char *call, symheap_group group, void *dest, const void *source,
                            size_t count, int kind, size_t width, int op);
 
-/* Starts the GPU side if it is not yet started; collective in that case. */
-int symheap_start_gpu(const char *call);
-int symheap_bind_module(const char *call, struct CUmod_st *module);
-int symheap_bind_library(const char *call, struct CUlib_st *library);
+/* Readies the program's kernels for a launch. Collective if the GPU heap has not started. */
+int symheap_prepare_launch(const char *call);
+int symheap_bind_module(const char *call, struct CUmod_st *cumodule);
+int symheap_bind_library(const char *call, struct CUlib_st *culibrary);
+int symheap_unbind_module(const char *call, struct CUmod_st *cumodule);
+int symheap_unbind_library(const char *call, struct CUlib_st *culibrary);
 int symheap_register_buffer(const char *call, void *address, size_t bytes);
 int symheap_unregister_buffer(const char *call, void *address);
 void symheap_unregister_buffers(const char *call);

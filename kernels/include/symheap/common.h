@@ -118,18 +118,18 @@
     } \
     SYMHEAP_HOST_INLINE void P##_free(void *address) { symheap_free(__func__, address); }
 
-/* For the host. Every thread level is served by the highest. */
+/* For the host. */
 #define SYMHEAP_COMMON_HOST_API(P) \
     SYMHEAP_HOST_INLINE void P##_init(void) { \
-        if (symheap_init(__func__) != 0) symheap_fail(__func__, NULL); \
+        if (symheap_init(__func__, SYMHEAP_THREAD_SINGLE) != 0) symheap_fail(__func__, NULL); \
     } \
     SYMHEAP_HOST_INLINE void P##_query_thread(int *provided) { \
-        if (provided) *provided = SYMHEAP_THREAD_MULTIPLE; \
+        if (provided) *provided = symheap_thread_level(__func__); \
     } \
     SYMHEAP_HOST_INLINE int P##_init_thread(int requested, int *provided) { \
-        (void)requested; \
-        P##_query_thread(provided); \
-        return symheap_init(__func__); \
+        int status = symheap_init(__func__, requested); \
+        if (status == 0) P##_query_thread(provided); \
+        return status; \
     } \
     SYMHEAP_HOST_INLINE void P##_finalize(void) { symheap_finalize(__func__); } \
     SYMHEAP_HOST_INLINE int P##_team_split_strided(symheap_team parent, int start, int stride, \

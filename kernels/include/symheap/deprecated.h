@@ -25,7 +25,7 @@
 SYMHEAP_HOST_INLINE void start_pes(int npes) {
     (void)npes;
     if (symheap_status() != SYMHEAP_NOT_STARTED) return;
-    if (symheap_init(__func__) != 0) symheap_fail(__func__, NULL);
+    if (symheap_init(__func__, SYMHEAP_THREAD_SINGLE) != 0) symheap_fail(__func__, NULL);
     symheap_finalize_at_exit();
 }
 

@@ -75,22 +75,19 @@
         symheap_quiet_on_stream(__func__, stream); \
     }
 
-/* A bound module holds nothing of the library's, so there is nothing to finalize. */
 #define SYMHEAP_HOST_EXTENSIONS(X) \
     SYMHEAP_STREAM_EXTENSIONS(X) \
     SYMHEAP_HOST_INLINE int X##_cumodule_init(struct CUmod_st *cumodule) { \
         return symheap_bind_module(__func__, cumodule); \
     } \
     SYMHEAP_HOST_INLINE int X##_cumodule_finalize(struct CUmod_st *cumodule) { \
-        (void)cumodule; \
-        return 0; \
+        return symheap_unbind_module(__func__, cumodule); \
     } \
     SYMHEAP_HOST_INLINE int X##_culibrary_init(struct CUlib_st *culibrary) { \
         return symheap_bind_library(__func__, culibrary); \
     } \
     SYMHEAP_HOST_INLINE int X##_culibrary_finalize(struct CUlib_st *culibrary) { \
-        (void)culibrary; \
-        return 0; \
+        return symheap_unbind_library(__func__, culibrary); \
     } \
     SYMHEAP_HOST_INLINE int X##_buffer_register(void *address, size_t bytes) { \
         return symheap_register_buffer(__func__, address, bytes); \

@@ -2,7 +2,7 @@
 #ifndef SYMHEAP_INIT_ATTR_H
 #define SYMHEAP_INIT_ATTR_H
 
-#include "forms.h"
+#include "common.h"
 
 #define SYMHEAP_INIT_WITH_MPI_COMM 2
 #define SYMHEAP_INIT_WITH_SHMEM 4
@@ -32,7 +32,7 @@ SYMHEAP_HOST_INLINE int symheap_init_with(const char *call, unsigned int flags,
                                           const symheap_init_attr *attr) {
     if (flags & SYMHEAP_INIT_WITH_MPI_COMM)
         return symheap_init_from_mpi(call, attr ? attr->mpi_comm : NULL);
-    if (!(flags & SYMHEAP_INIT_WITH_UNIQUEID)) return symheap_init(call);
+    if (!(flags & SYMHEAP_INIT_WITH_UNIQUEID)) return symheap_init(call, SYMHEAP_THREAD_SINGLE);
     if (!attr) return symheap_init_from_id(call, NULL, -1, -1);
     return symheap_init_from_id(call, attr->args.uid_args.id, attr->args.uid_args.myrank,
                                 attr->args.uid_args.nranks);

@@ -35,7 +35,7 @@ SYMHEAP_HOST_INLINE int symheap_resident_blocks(const char *call, const void *ke
 /* A grid of no blocks asks for the largest that fits. */
 SYMHEAP_HOST_INLINE int symheap_launch(const char *call, const void *kernel, dim3 grid, dim3 block,
                                        void **args, size_t shared_bytes, cudaStream_t stream) {
-    if (symheap_start_gpu(call) != 0) return SYMHEAP_LAUNCH_FAILED;
+    if (symheap_prepare_launch(call) != 0) return SYMHEAP_LAUNCH_FAILED;
     if (grid.x == 0 || grid.y == 0 || grid.z == 0) {
         int blocks = 0;
         int status = symheap_resident_blocks(call, kernel, block, shared_bytes, &blocks);

@@ -1,0 +1,117 @@
+//! Atomic operations.
+
+use std::ffi::c_int;
+
+use symheap::internal::{Atomic, AtomicOp, Call, Width};
+
+use crate::context::Context;
+use crate::convert::unknown;
+use crate::job::run;
+
+#[inline(always)]
+fn apply(
+    call: Call,
+    context: Context,
+    op: c_int,
+    dest: u64,
+    width: u64,
+    [operand, compare]: [u64; 2],
+    pe: c_int,
+    fetch: bool,
+) -> u64 {
+    run(call, |runtime| {
+        let op = match op {
+            0 => AtomicOp::Fetch,
+            1 => AtomicOp::Swap,
+            2 => AtomicOp::CompareSwap,
+            3 => AtomicOp::Add,
+            4 => AtomicOp::And,
+            5 => AtomicOp::Or,
+            6 => AtomicOp::Xor,
+            _ => return Err(unknown(runtime, call, op, "an atomic operation")),
+        };
+        let width = match width {
+            4 => Width::Bits32,
+            8 => Width::Bits64,
+            _ => {
+                return Err(unknown(
+                    runtime,
+                    call,
+                    width as c_int,
+                    "the width of an atomic",
+                ));
+            }
+        };
+        let atomic = Atomic {
+            op,
+            width,
+            operand,
+            compare,
+        };
+        runtime.atomic(
+            call,
+            dest,
+            atomic,
+            context.target(runtime, call, pe)?,
+            fetch,
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_atomic(
+    call: Call,
+    context: Context,
+    op: c_int,
+    dest: u64,
+    width: u64,
+    bits: u64,
+    pe: c_int,
+) {
+    apply(call, context, op, dest, width, [bits, 0], pe, false);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_fetch_atomic(
+    call: Call,
+    context: Context,
+    op: c_int,
+    old: *mut u8,
+    dest: u64,
+    width: u64,
+    bits: u64,
+    expected: u64,
+    pe: c_int,
+) {
+    let value = apply(call, context, op, dest, width, [bits, expected], pe, true);
+    // SAFETY: the headers pass a local variable of this width.
+    unsafe {
+        match width {
+            4 => old.cast::<u32>().write(value as u32),
+            _ => old.cast::<u64>().write(value),
+        }
+    }
+}
+
+/// Complete on return, which is sooner than it need be. Here `old` is the program's own pointer.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_fetch_atomic_nbi(
+    call: Call,
+    context: Context,
+    op: c_int,
+    old: u64,
+    dest: u64,
+    width: u64,
+    bits: u64,
+    expected: u64,
+    pe: c_int,
+) {
+    run(call, |runtime| {
+        if old == 0 {
+            return Err(runtime.invalid(call, "the place for the fetched value is null (0x0)"));
+        }
+        let value = apply(call, context, op, dest, width, [bits, expected], pe, true);
+        // SAFETY: the caller vouches for `old`, and `apply` has checked the width.
+        unsafe { runtime.copy_local(call, old, &raw const value as u64, width) }
+    });
+}

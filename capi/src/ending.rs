@@ -1,0 +1,182 @@
+//! Ends the process when the job fails, whatever its other threads and its kernels are doing.
+//!
+//! Exit handlers run only in the PE that calls `global_exit`. Elsewhere they would run beside the
+//! program's own threads, and CUDA's would wait for kernels that wait for the failed peer.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::io::Write;
+use std::sync::Once;
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::time::Duration;
+use std::{panic, ptr, thread};
+
+use nix::libc;
+use symheap::internal::{Call, early_error};
+use symheap::{Error, ErrorKind, Result};
+
+use crate::job::current;
+
+/// Another thread may hold a stream's lock for ever, or nobody may be reading the output.
+const FLUSH_TIME: Duration = Duration::from_millis(300);
+const EXIT_HANDLER_TIME: Duration = Duration::from_millis(1000);
+/// How long a failed call leaves the runtime's thread to tell the other PEs and end this one.
+const NOTICE_TIME: Duration = Duration::from_millis(1000);
+
+/// The thread that is ending the process, or 0, and its status. Only that thread acts on them, so
+/// any ordering will do.
+static ENDER: AtomicU64 = AtomicU64::new(0);
+static STATUS: AtomicI32 = AtomicI32::new(1);
+
+fn this_thread() -> u64 {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::pthread_self() }
+}
+
+/// Whether this thread is running the exit handlers of a `global_exit`.
+pub fn is_exiting_here() -> bool {
+    ENDER.load(Ordering::Relaxed) == this_thread()
+}
+
+fn become_ender(status: i32) -> bool {
+    let won = ENDER.compare_exchange(0, this_thread(), Ordering::Relaxed, Ordering::Relaxed);
+    won.map(|_| STATUS.store(status, Ordering::Relaxed)).is_ok()
+}
+
+fn report(message: impl std::fmt::Display) {
+    // One write, so that PEs' lines do not mingle. With stderr closed there is nobody to tell.
+    let _ = std::io::stderr().write_all(format!("symheap: {message}\n").as_bytes());
+}
+
+fn exit_now(status: i32) -> ! {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Ends the process after `time`. Returns whether it could arrange that.
+fn set_deadline(time: Duration, status: i32) -> bool {
+    let watchdog = thread::Builder::new().name("symheap-exit".into());
+    let started = watchdog.spawn(move || {
+        thread::sleep(time);
+        exit_now(status)
+    });
+    started.is_ok()
+}
+
+fn flush_stdout() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library keeps `stdout` valid.
+    unsafe { libc::fflush(stdout) };
+}
+
+fn flush_and_exit(cause: Option<&dyn std::fmt::Display>, status: i32) -> ! {
+    let may_block = set_deadline(FLUSH_TIME, status);
+    cause.inspect(|cause| report(cause));
+    if may_block {
+        // First on its own, since flushing all streams stops at one that is being read.
+        flush_stdout();
+        // SAFETY: null stands for all streams.
+        unsafe { libc::fflush(ptr::null_mut()) };
+    }
+    exit_now(status)
+}
+
+fn await_ender() -> ! {
+    loop {
+        thread::park();
+    }
+}
+
+/// The runtime's failure hook.
+pub fn end_with_job(cause: Option<Error>, status: i32) {
+    if become_ender(status) {
+        flush_and_exit(cause.as_ref().map(|cause| cause as _), status);
+    }
+}
+
+/// Fails the job with `error`, unless it has failed already, and ends the process.
+#[cold]
+#[inline(never)]
+pub fn fail(error: Error) -> ! {
+    if is_exiting_here() {
+        flush_and_exit(None, STATUS.load(Ordering::Relaxed));
+    }
+    let cause = match current() {
+        // Its buffers hold copies of its parent's output.
+        Some(runtime) if runtime.is_forked_child() => {
+            report(error);
+            exit_now(1)
+        }
+        Some(runtime) => {
+            let cause = runtime.fail(error);
+            thread::sleep(NOTICE_TIME);
+            cause
+        }
+        None => error,
+    };
+    let status = cause.exit_status();
+    end_with_job(Some(cause), status);
+    await_ender()
+}
+
+/// Prints the error of a call that returns a status, which is one of `enum nvshmemx_status`.
+pub fn status_of(outcome: Result<()>) -> c_int {
+    let Err(error) = outcome else { return 0 };
+    report(&error);
+    match error.kind() {
+        ErrorKind::InvalidArgument | ErrorKind::InvalidSetting => 1,
+        ErrorKind::OutOfMemory => 2,
+        _ => 7,
+    }
+}
+
+/// Makes a panic on any of the library's threads end the process, and so the job. Nothing then
+/// unwinds into C, and no PE waits for a thread that has died.
+pub fn end_on_panic() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            print(panic);
+            flush_and_exit(Some(&"this panic is a bug in symheap; please report it"), 1)
+        }));
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_global_exit(call: Call, status: c_int) -> ! {
+    crate::job::run(call, |runtime| {
+        if runtime.is_forked_child() || is_exiting_here() {
+            runtime.check(call)?;
+        }
+        if !become_ender(status) {
+            await_ender();
+        }
+        let status = runtime.global_exit(status);
+        STATUS.store(status, Ordering::Relaxed);
+        if !set_deadline(EXIT_HANDLER_TIME, status) {
+            exit_now(status);
+        }
+        // Before the handlers, since one of them may hang.
+        flush_stdout();
+        // SAFETY: this is the only thread of ours that calls it.
+        unsafe { libc::exit(status) }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_fail(call: Call, cause: *const c_char) -> ! {
+    if cause.is_null() {
+        match current() {
+            Some(runtime) if runtime.is_forked_child() => exit_now(1),
+            _ => flush_and_exit(None, 1),
+        }
+    }
+    // SAFETY: the headers pass a string literal.
+    let cause = unsafe { CStr::from_ptr(cause) }.to_string_lossy();
+    fail(match current() {
+        Some(runtime) => runtime.invalid(call, cause),
+        None => early_error(ErrorKind::InvalidArgument, call, cause),
+    })
+}

@@ -1,0 +1,91 @@
+//! Binding device code, and the program's own buffers.
+
+use std::collections::BTreeSet;
+use std::ffi::{c_int, c_void};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use symheap::internal::{Binder, Call, Module, register_binder, unregister_binder};
+
+use crate::job::{attempt, run};
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_register_binder(bind: Binder, layout_version: u32) {
+    // SAFETY: the file that registers it withdraws it before it is unloaded.
+    unsafe { register_binder(bind, layout_version) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_unregister_binder(bind: Binder) {
+    unregister_binder(bind);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_prepare_launch(call: Call) -> c_int {
+    attempt(call, |runtime| {
+        runtime.start_gpu(call)?;
+        runtime.bind_waiting_files(call)
+    })
+}
+
+macro_rules! bindings {
+    ($($bind:ident, $unbind:ident: $kind:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $bind(call: Call, handle: *mut c_void) -> c_int {
+            attempt(call, |runtime| {
+                runtime.start_gpu(call)?;
+                // SAFETY: the caller vouches for the handle.
+                unsafe { runtime.bind_module(call, Module::$kind(handle.cast())) }
+            })
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $unbind(call: Call, handle: *mut c_void) -> c_int {
+            // SAFETY: the caller vouches for the handle.
+            attempt(call, |runtime| unsafe {
+                runtime.unbind_module(call, Module::$kind(handle.cast()))
+            })
+        }
+    )*};
+}
+
+bindings! {
+    symheap_bind_module, symheap_unbind_module: Module;
+    symheap_bind_library, symheap_unbind_library: Library;
+}
+
+/// Any buffer may be the local side of a transfer, so this list serves only to refuse mistakes.
+fn registered() -> MutexGuard<'static, BTreeSet<u64>> {
+    static ADDRESSES: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+    ADDRESSES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_register_buffer(call: Call, address: u64, len: u64) -> c_int {
+    attempt(call, |runtime| {
+        if address == 0 || len == 0 {
+            return Err(runtime.invalid(
+                call,
+                format_args!("{len} bytes at {address:#x} are no buffer"),
+            ));
+        }
+        registered().insert(address);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_unregister_buffer(call: Call, address: u64) -> c_int {
+    attempt(call, |runtime| match registered().remove(&address) {
+        true => Ok(()),
+        false => Err(runtime.invalid(
+            call,
+            format_args!("no registered buffer starts at {address:#x}"),
+        )),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_unregister_buffers(call: Call) {
+    run(call, |runtime| runtime.check(call));
+    registered().clear();
+}

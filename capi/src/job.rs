@@ -1,0 +1,212 @@
+//! The process's one runtime, from init to finalize.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use symheap::internal::{Call, InitOptions, Runtime, Source, UniqueId, early_error, unique_id};
+use symheap::{ErrorKind, Result};
+
+use crate::ending::{self, fail, status_of};
+
+const THREAD_SERIALIZED: c_int = 2;
+const THREAD_MULTIPLE: c_int = 3;
+
+/// A leaked box, or null.
+static RUNTIME: AtomicPtr<Runtime> = AtomicPtr::new(ptr::null_mut());
+/// How many inits await their finalize. Held for the whole of either.
+static DEPTH: Mutex<usize> = Mutex::new(0);
+// These two publish nothing else, so any ordering will do.
+static THREAD_LEVEL: AtomicI32 = AtomicI32::new(THREAD_SERIALIZED);
+static HAS_FINALIZED: AtomicBool = AtomicBool::new(false);
+
+#[inline(always)]
+pub fn current<'a>() -> Option<&'a Runtime> {
+    // SAFETY: only the last finalize frees it, and the standard forbids calls beside that one.
+    // The load pairs with the releasing store in `init`.
+    unsafe { RUNTIME.load(Ordering::Acquire).as_ref() }
+}
+
+/// Runs the body of a call. An error ends the job.
+#[inline(always)]
+pub fn run<T>(call: Call, body: impl FnOnce(&Runtime) -> Result<T>) -> T {
+    let Some(runtime) = current() else {
+        fail_without_job(call)
+    };
+    body(runtime).unwrap_or_else(|error| fail(error))
+}
+
+/// Runs the body of a call that returns a status. Only a failed or missing job ends the process.
+pub fn attempt(call: Call, body: impl FnOnce(&Runtime) -> Result<()>) -> c_int {
+    run(call, |runtime| {
+        let outcome = body(runtime);
+        runtime.check(call)?;
+        Ok(status_of(outcome))
+    })
+}
+
+#[cold]
+#[inline(never)]
+fn fail_without_job(call: Call) -> ! {
+    let detail = if HAS_FINALIZED.load(Ordering::Relaxed) {
+        "called after finalize. Call init again first"
+    } else {
+        "called before init. Call shmem_init or nvshmem_init first, and check that it succeeds"
+    };
+    fail(early_error(ErrorKind::InvalidState, call, detail))
+}
+
+fn depth() -> MutexGuard<'static, usize> {
+    DEPTH.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn init(call: Call, source: Source, thread_level: c_int) -> Result<()> {
+    let mut depth = depth();
+    if let Some(runtime) = current() {
+        runtime.check(call)?;
+    } else {
+        ending::end_on_panic();
+        let options = InitOptions {
+            source,
+            static_data: true,
+        };
+        let runtime = Box::leak(Box::new(Runtime::init(call, options)?));
+        let thread_level = thread_level.clamp(THREAD_SERIALIZED, THREAD_MULTIPLE);
+        THREAD_LEVEL.store(thread_level, Ordering::Relaxed);
+        runtime.on_failure(ending::end_with_job);
+        // Pairs with the acquiring load in `current`.
+        RUNTIME.store(runtime, Ordering::Release);
+    }
+    *depth += 1;
+    Ok(())
+}
+
+fn finalize(call: Call, depth: &mut usize) {
+    if *depth > 1 {
+        run(call, |runtime| runtime.barrier_all(call));
+    } else {
+        run(call, |runtime| runtime.finalize(call));
+        HAS_FINALIZED.store(true, Ordering::Relaxed);
+        // SAFETY: `run` found the box that `init` leaked, and no other call is under way. The lock
+        // on `depth` orders this with `init`.
+        drop(unsafe { Box::from_raw(RUNTIME.swap(ptr::null_mut(), Ordering::Relaxed)) });
+    }
+    *depth -= 1;
+}
+
+fn refuse(call: Call, detail: impl std::fmt::Display) -> c_int {
+    status_of(Err(early_error(ErrorKind::InvalidArgument, call, detail)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_init(call: Call, thread_level: c_int) -> c_int {
+    status_of(init(call, Source::Launcher, thread_level))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_init_from_mpi(call: Call, comm: *const c_void) -> c_int {
+    if comm.is_null() {
+        return refuse(
+            call,
+            "the attribute's mpi_comm is null; it must point to a communicator",
+        );
+    }
+    status_of(init(call, Source::MpiComm(comm), THREAD_SERIALIZED))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_init_from_id(
+    call: Call,
+    id: Option<&[u8; 128]>,
+    rank: c_int,
+    size: c_int,
+) -> c_int {
+    let Some(&id) = id else {
+        return refuse(
+            call,
+            "the attribute has no unique id; call set_attr_uniqueid_args first",
+        );
+    };
+    if !(0..size).contains(&rank) {
+        return refuse(call, format_args!("rank {rank} is not one of {size} ranks"));
+    }
+    let source = Source::UniqueId {
+        id: UniqueId(id),
+        rank: rank as u32,
+        size: size as u32,
+    };
+    status_of(init(call, source, THREAD_SERIALIZED))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_unique_id(call: Call, out: *mut [u8; 128]) -> c_int {
+    if out.is_null() {
+        return refuse(call, "the place for the id is null");
+    }
+    // SAFETY: the caller has room for an id there.
+    status_of(unique_id(call).map(|id| unsafe { out.write(id.0) }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_status() -> c_int {
+    current().map_or(0, |runtime| 1 + c_int::from(runtime.gpu_has_started()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_thread_level(call: Call) -> c_int {
+    run(call, |runtime| runtime.check(call));
+    THREAD_LEVEL.load(Ordering::Relaxed)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_finalize(call: Call) {
+    // An exit handler may call this after global_exit.
+    if !ending::is_exiting_here() {
+        finalize(call, &mut depth());
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_finalize_at_exit() {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), data: *mut c_void) -> c_int;
+    }
+    extern "C" fn handler(status: c_int, _: *mut c_void) {
+        // A PE that exits with an error must end the job, not wait for it.
+        let is_pe = current().is_some_and(|runtime| !runtime.is_forked_child());
+        if status == 0 && is_pe && !ending::is_exiting_here() {
+            let mut depth = depth();
+            *depth = 1;
+            finalize(Call::new(c"finalize at exit"), &mut depth);
+        }
+    }
+    static REGISTER: Once = Once::new();
+    // SAFETY: the handler reads no data, and the library is never unloaded.
+    REGISTER.call_once(|| _ = unsafe { on_exit(handler, ptr::null_mut()) });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_my_pe(call: Call) -> c_int {
+    run(call, |runtime| {
+        runtime.check(call).map(|()| runtime.my_pe())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_n_pes(call: Call) -> c_int {
+    run(call, |runtime| {
+        runtime.check(call).map(|()| runtime.n_pes())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_pe_accessible(call: Call, pe: c_int) -> c_int {
+    (0..symheap_n_pes(call)).contains(&pe).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_addr_accessible(call: Call, address: u64, pe: c_int) -> c_int {
+    let is_symmetric = run(call, |runtime| Ok(runtime.find(address, 1).is_some()));
+    symheap_pe_accessible(call, pe) & c_int::from(is_symmetric)
+}

@@ -1,0 +1,55 @@
+//! The symmetric heaps.
+
+use std::ffi::c_int;
+
+use symheap::internal::{Call, Heap};
+use symheap::{ErrorKind, Result};
+
+use crate::job::run;
+
+const GPU_HEAP: c_int = 1;
+
+/// The runtime has logged a full heap, and every PE has seen it.
+fn null_if_full(outcome: Result<u64>) -> Result<u64> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(0),
+        other => other,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_alloc(
+    call: Call,
+    heap: c_int,
+    count: u64,
+    width: u64,
+    alignment: u64,
+    zeroed: c_int,
+) -> u64 {
+    let heap = if heap == GPU_HEAP {
+        Heap::Gpu
+    } else {
+        Heap::Host
+    };
+    run(call, |runtime| match count.saturating_mul(width) {
+        // The standard says that this is no collective.
+        0 => runtime.check(call).map(|()| 0),
+        size => null_if_full(runtime.allocate(call, heap, size, alignment.max(1), zeroed != 0)),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_realloc(call: Call, address: u64, size: u64) -> u64 {
+    run(call, |runtime| match (address, size) {
+        (0, _) => Ok(symheap_alloc(call, 0, size, 1, 0, 0)),
+        (_, 0) => runtime.free(call, address).map(|()| 0),
+        _ => null_if_full(runtime.reallocate(call, address, size)),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_free(call: Call, address: u64) {
+    if address != 0 {
+        run(call, |runtime| runtime.free(call, address));
+    }
+}

@@ -1,0 +1,106 @@
+//! Puts, gets and signals.
+
+use std::ffi::c_int;
+
+use symheap::internal::{Call, Mode, Strided};
+
+use crate::context::Context;
+use crate::convert::{self, bytes};
+use crate::job::run;
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_p(call: Call, context: Context, dest: u64, bits: u64, width: u64, pe: c_int) {
+    run(call, |runtime| {
+        runtime.store(
+            call,
+            dest,
+            bits,
+            width as u8,
+            context.target(runtime, call, pe)?,
+        )
+    });
+}
+
+macro_rules! contiguous {
+    ($($name:ident: $method:ident, $mode:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            call: Call, context: Context, dest: u64, source: u64, count: u64, width: u64, pe: c_int,
+        ) {
+            run(call, |runtime| {
+                let pe = context.target(runtime, call, pe)?;
+                let len = bytes(runtime, call, count, width)?;
+                // SAFETY: the caller vouches for the local buffer.
+                unsafe { runtime.$method(call, dest, source, len, pe, Mode::$mode) }
+            })
+        }
+    )*};
+}
+
+contiguous! {
+    symheap_put: put, Blocking;
+    symheap_put_nbi: put, NonBlocking;
+    symheap_get: get, Blocking;
+    symheap_get_nbi: get, NonBlocking;
+}
+
+macro_rules! strided {
+    ($($name:ident: $method:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            call: Call, context: Context, dest: u64, source: u64, dest_stride: i64,
+            source_stride: i64, count: u64, width: u64, pe: c_int,
+        ) {
+            let dest = Strided { address: dest, stride: dest_stride };
+            let source = Strided { address: source, stride: source_stride };
+            run(call, |runtime| {
+                let pe = context.target(runtime, call, pe)?;
+                // SAFETY: the caller vouches for the local elements.
+                unsafe { runtime.$method(call, dest, source, count, width, pe) }
+            })
+        }
+    )*};
+}
+
+strided! {
+    symheap_iput: put_strided;
+    symheap_iget: get_strided;
+}
+
+macro_rules! signalled {
+    ($($name:ident: $mode:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            call: Call, context: Context, dest: u64, source: u64, count: u64, width: u64,
+            signal: u64, value: u64, op: c_int, pe: c_int,
+        ) {
+            run(call, |runtime| {
+                let pe = context.target(runtime, call, pe)?;
+                let len = bytes(runtime, call, count, width)?;
+                let signal = convert::signal(runtime, call, signal, value, op)?;
+                // SAFETY: the caller vouches for the source.
+                unsafe { runtime.put_signal(call, dest, source, len, signal, pe, Mode::$mode) }
+            })
+        }
+    )*};
+}
+
+signalled! {
+    symheap_put_signal: Blocking;
+    symheap_put_signal_nbi: NonBlocking;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_signal_op(
+    call: Call,
+    context: Context,
+    signal: u64,
+    value: u64,
+    op: c_int,
+    pe: c_int,
+) {
+    run(call, |runtime| {
+        let signal = convert::signal(runtime, call, signal, value, op)?;
+        runtime.signal(call, signal, context.target(runtime, call, pe)?)
+    });
+}
