@@ -132,14 +132,13 @@ impl Waiting {
         for Held { work, inline } in &mut state.held {
             let is_atomic = matches!(work.operation, Operation::Atomic { .. });
             let served = is_served(work, shared.sizes.atomics);
-            let must_wait = match served {
+            let must_wait = match state.unanswered.len() {
+                0 => false,
+                _ if work.fence => true,
                 // The target serves in order, so only its receives can run out.
-                true => state.unanswered.len() >= shared.sizes.window as usize,
+                out if served => out >= shared.sizes.window as usize,
                 // A completion vouches for the messages before it, so it waits like a fence.
-                false => {
-                    !state.unanswered.is_empty()
-                        && (work.fence || is_atomic || work.completion.is_some())
-                }
+                _ => is_atomic || work.completion.is_some(),
             };
             if must_wait {
                 break;

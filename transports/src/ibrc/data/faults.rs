@@ -3,11 +3,18 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use std::time::{Duration, Instant};
+
 use nix::errno::Errno;
+
+use crate::ibrc::startup::Lane;
 
 use super::Shared;
 use crate::ibrc::verbs::{Event, Named, sys};
 use crate::{Error, FailureSink};
+
+/// How long a failed queue pair's cause has to turn up.
+const CAUSE_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Faults {
     sink: FailureSink,
@@ -25,17 +32,19 @@ impl Faults {
         }
     }
 
-    /// Tells the job of a failure that no caller is there to take. Only the first counts.
-    pub fn report(&self, error: Error) {
+    /// Tells the job of a failure. Only the first counts, and it is the one returned.
+    pub fn report(&self, error: Error) -> Error {
         if self.first.set(error.clone()).is_ok() {
-            (self.sink)(error);
+            (self.sink)(error.clone());
         }
+        self.first().unwrap_or(error)
     }
 
     pub fn has_failed(&self) -> bool {
         self.first.get().is_some()
     }
 
+    #[inline]
     pub fn first(&self) -> Option<Error> {
         self.first.get().cloned()
     }
@@ -99,10 +108,38 @@ impl Shared {
 
     #[cold]
     pub fn completion_failed(&self, peer: u32, completion: &sys::ibv_wc) -> Error {
-        match self.faults.first() {
-            Some(cause) if completion.status == sys::IBV_WC_WR_FLUSH_ERR => cause,
-            _ => self.peer_lost(peer, &status_name(completion), status(completion.status).2),
+        self.peer_lost(peer, &status_name(completion), status(completion.status).2)
+    }
+
+    /// The first of `completions` that failed on one of `lane`'s queue pairs, unless it was only flushed.
+    pub fn cause_among(&self, lane: &Lane, completions: &[sys::ibv_wc]) -> Option<Error> {
+        let tells = |it: &&sys::ibv_wc| {
+            !matches!(it.status, sys::IBV_WC_SUCCESS | sys::IBV_WC_WR_FLUSH_ERR)
+        };
+        let failed = completions.iter().find(tells)?;
+        Some(self.completion_failed(lane.peer_of(failed)?, failed))
+    }
+
+    /// Why a queue pair of `lane` has failed, given `symptom`: a flush or a refused post. The cause is
+    /// a send's completion or a device event, which another thread may be about to report.
+    #[cold]
+    pub fn find_cause(&self, lane: &Lane, symptom: Error) -> Error {
+        let started = Instant::now();
+        let mut completions = [sys::ibv_wc::default(); 16];
+        while !self.faults.has_failed() && started.elapsed() < CAUSE_WAIT {
+            let done = lane.sent.poll(&mut completions).unwrap_or_default();
+            let event = || {
+                self.take_event(&self.domain.protection.context.next_event()?)
+                    .err()
+            };
+            if let Some(cause) = self.cause_among(lane, done).or_else(event) {
+                return cause;
+            }
+            if done.is_empty() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         }
+        self.faults.first().unwrap_or(symptom)
     }
 
     #[cold]

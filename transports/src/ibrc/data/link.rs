@@ -30,8 +30,7 @@ pub struct RcLink {
     diverted_peers: Vec<u32>,
     parked: VecDeque<Parked>,
     completions: [sys::ibv_wc; POLL_BATCH],
-    /// Only the first failure tells the cause; the rest are flushed.
-    failure: Option<Error>,
+
     index: usize,
     service: Arc<Service>,
 }
@@ -46,7 +45,7 @@ impl RcLink {
             diverted_peers: Vec::with_capacity(sizes.peers as usize),
             parked: VecDeque::with_capacity((sizes.peers * sizes.depth) as usize),
             completions: [Default::default(); POLL_BATCH],
-            failure: None,
+
             index,
             service,
         }
@@ -70,9 +69,7 @@ impl RcLink {
     #[cold]
     fn poll_parked(&mut self, fresh: usize, ids: &mut [u64]) -> Result<usize, Error> {
         self.service.serve();
-        if let Some(failure) = self.service.shared.faults.first() {
-            return Err(failure);
-        }
+
         let mut backlog = self.service.backlogs[self.index].lock();
         let waiting = backlog.as_mut().ok_or(Error::JobFailed)?;
         for completion in &self.completions[..fresh] {
@@ -105,38 +102,29 @@ impl RcLink {
         Ok(count)
     }
 
+    /// Some providers refuse posts to a queue pair that has failed.
     #[cold]
-    fn fail(&mut self, error: Error) -> Error {
-        self.failure.get_or_insert(error).clone()
-    }
-
-    /// Some providers refuse posts to a queue pair that has failed. Its completion says why.
-    #[cold]
-    fn refused(&mut self, peer: u32, errno: Errno) -> Error {
-        while let Ok(1..) = self.poll_nic(POLL_BATCH) {}
-        self.fail(
-            self.service
-                .shared
-                .call_failed("ibv_post_send", peer, errno),
-        )
+    fn refused(&self, peer: u32, errno: Errno) -> Error {
+        let shared = &self.service.shared;
+        let symptom = shared.call_failed("ibv_post_send", peer, errno);
+        shared.faults.report(shared.find_cause(&self.lane, symptom))
     }
 
     /// Fills the front of `self.completions`.
     #[inline]
     fn poll_nic(&mut self, most: usize) -> Result<usize, Error> {
-        let shared = &self.service.shared;
-        let error = match self.lane.sent.poll(&mut self.completions[..most]) {
+        let (shared, lane) = (&self.service.shared, &*self.lane);
+        let error = match lane.sent.poll(&mut self.completions[..most]) {
             Ok(done) => match done.iter().find(|it| it.status != sys::IBV_WC_SUCCESS) {
                 None => return Ok(done.len()),
-                Some(failed) => {
-                    let mut pairs = self.lane.pairs.iter();
-                    let peer = pairs.position(|pair| pair.number() == failed.qp_num);
-                    shared.completion_failed(peer.unwrap_or(0) as u32, failed)
-                }
+                Some(failed) => shared.cause_among(lane, done).unwrap_or_else(|| {
+                    let peer = lane.peer_of(failed).unwrap_or(0);
+                    shared.find_cause(lane, shared.completion_failed(peer, failed))
+                }),
             },
             Err(errno) => shared.device_call_failed("ibv_poll_cq", errno),
         };
-        Err(self.fail(error))
+        Err(shared.faults.report(error))
     }
 }
 
@@ -170,8 +158,8 @@ impl Link for RcLink {
     }
 
     fn poll(&mut self, ids: &mut [u64]) -> Result<usize, Error> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
+        if let Some(failure) = self.service.shared.faults.first() {
+            return Err(failure);
         }
         let fresh = self.poll_nic(ids.len().min(POLL_BATCH))?;
         let done = &self.completions[..fresh];

@@ -152,13 +152,26 @@ impl Service {
                 let message = self.shared.workspace.message(id);
                 desk.arrived.push_back((self.origin(id), message));
                 self.listen(id)?;
-            } else if completion.status != sys::IBV_WC_WR_FLUSH_ERR {
-                // A flushed receive has no cause to tell. The send or the event that does will.
-                let peer = self.origin(id).peer;
-                return Err(self.shared.completion_failed(peer, completion));
+            } else {
+                self.receive_failed(self.origin(id), completion)?;
             }
         }
         Ok(!done.is_empty())
+    }
+
+    /// A queue pair that fails flushes its receives. That is how the job hears of it when the link's
+    /// owner is not polling, as when it waits for a reply to a put that was lost.
+    #[cold]
+    fn receive_failed(&self, origin: Origin, completion: &sys::ibv_wc) -> Result<(), Error> {
+        let symptom = self.shared.completion_failed(origin.peer, completion);
+        let Some(link) = origin.link else {
+            return Err(self.shared.find_cause(&self.answers, symptom));
+        };
+        match &*self.backlogs[link].lock() {
+            Some(waiting) => Err(self.shared.find_cause(&waiting.lane, symptom)),
+            // Dropping a link may flush them too.
+            None => Ok(()),
+        }
     }
 
     fn serve_request(

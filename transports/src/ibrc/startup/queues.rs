@@ -8,12 +8,19 @@ use super::domain::failure;
 use super::{Domain, Sizes};
 use crate::Error;
 use crate::ibrc::data::{MAX_INLINE, MESSAGE_BYTES};
-use crate::ibrc::verbs::{Channel, CompletionQueue, QueuePair, QueueSizes};
+use crate::ibrc::verbs::{Channel, CompletionQueue, QueuePair, QueueSizes, sys};
 
 /// One queue pair to each PE, and where their sends complete.
 pub struct Lane {
     pub pairs: Vec<QueuePair>,
     pub sent: Arc<CompletionQueue>,
+}
+
+impl Lane {
+    pub fn peer_of(&self, completion: &sys::ibv_wc) -> Option<u32> {
+        let is_its = |pair: &QueuePair| pair.number() == completion.qp_num;
+        Some(self.pairs.iter().position(is_its)? as u32)
+    }
 }
 
 pub struct Queues {

@@ -144,24 +144,44 @@ fn the_nic_is_the_one_agent_for_64_bit_words() {
     });
 }
 
+/// A PE that waits for a reply to its put never polls, and must not wait for ever.
 #[test]
-fn a_dead_peer_is_reported_with_the_first_cause() {
-    on_two_pes(|pe, _| {
-        if pe.me() == 1 {
-            pe.connected.links.clear();
-        }
-        pe.exchange.barrier();
-        if pe.me() == 0 {
+fn a_dead_peer_is_reported_with_the_first_cause_whether_or_not_anyone_polls() {
+    for polls_first in [false, true] {
+        on_two_pes(|pe, _| {
+            if pe.me() == 1 {
+                pe.connected.links.clear();
+                return pe.exchange.barrier();
+            }
+            pe.exchange.barrier();
             pe.post(0, 1, &vec![store(0, 1); 100]).unwrap();
-            for _ in 0..3 {
-                let error = pe.completions(0, 1).unwrap_err();
+            let polled = polls_first.then(|| pe.completions(0, 1).unwrap_err());
+            let errors = [reported(pe), pe.completions(0, 1).unwrap_err()];
+            for error in errors.into_iter().chain(polled) {
                 assert!(matches!(error, Error::PeerLost { peer: 1, .. }));
                 assert_says(
                     error,
                     &["to PE 1 on host1 (a:1", "IBV_WC_RETRY_EXC_ERR (status 12"],
                 );
             }
+        });
+    }
+}
+
+#[test]
+fn a_fenced_served_atomic_holds_back_what_follows_it() {
+    on_two_pes(|pe, _| {
+        if pe.me() == 0 {
+            let add = atomic(AtomicOp::Add, Width::Bits32, 1);
+            let fetch = WorkRequest {
+                fence: true,
+                ..atomic(AtomicOp::Fetch, Width::Bits32, 0)
+            };
+            let nop = request(Operation::Nop, HEAP, 0);
+            pe.complete(0, 1, &[add, fetch, store(0, 40), nop]).unwrap();
         }
+        pe.exchange.barrier();
+        assert!(pe.me() == 0 || pe.word(HEAP, 0) == 40);
     });
 }
 

@@ -103,7 +103,12 @@ impl State {
         }
         let status = self.carry(id, wr).err().unwrap_or(IBV_WC_SUCCESS);
         if status != IBV_WC_SUCCESS {
-            self.pairs.get_mut(&id).unwrap().state = IBV_QPS_ERR;
+            let pair = self.pairs.get_mut(&id).unwrap();
+            pair.state = IBV_QPS_ERR;
+            let queue = pair.queues[1];
+            for (wr_id, _) in std::mem::take(&mut pair.receives) {
+                self.complete(queue, completion(id, wr_id, IBV_WC_WR_FLUSH_ERR, 0), 0);
+            }
         }
         status
     }
