@@ -1,6 +1,7 @@
 //! The symheap command. Each subcommand is a module with an `Args` and a `main`.
 
 mod compile;
+mod info;
 mod prefix;
 mod run;
 
@@ -40,6 +41,9 @@ enum Command {
         symheap nvcc --emulate-gpu jacobi.cu -o jacobi"
     )]
     Nvcc(compile::Args),
+    /// Show the version, and every setting with its value
+    #[command(after_help = "Example:\n  SYMHEAP_HEAP_SIZE=2GiB symheap info")]
+    Info,
 }
 
 fn main() -> ExitCode {
@@ -48,6 +52,7 @@ fn main() -> ExitCode {
         Command::Cc(args) => compile::main(compile::Language::C, args),
         Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
         Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),
+        Command::Info => info::main(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("symheap: {error}");
