@@ -17,6 +17,7 @@ mod place;
 mod rma;
 mod runtime;
 mod settings;
+mod teams;
 
 pub use error::{Error, ErrorKind, Result};
 
@@ -28,6 +29,7 @@ pub mod internal {
     pub use symheap_transports::{Atomic, AtomicOp, Width};
 
     pub use crate::atomics::Signal;
+    pub use crate::collectives::{Element, Group};
     pub use crate::error::Call;
     pub use crate::gpu::{Binder, Module, register_binder, unregister_binder};
     pub use crate::heap::Heap;
@@ -35,6 +37,10 @@ pub mod internal {
     pub use crate::place::{Place, Space};
     pub use crate::rma::Strided;
     pub use crate::runtime::{InitOptions, Mode, Runtime, VERSION, early_error, unique_id};
+    pub use crate::teams::{
+        SplitError, TEAM_INVALID, TEAM_NODE, TEAM_SHARED, TEAM_WORLD, TeamConfig,
+    };
+    pub use symheap_kernels::layout::ReduceOp;
 
     pub mod settings {
         pub use crate::settings::{Setting, Settings, TABLE, listing, misspellings};

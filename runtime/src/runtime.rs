@@ -8,7 +8,7 @@ use symheap_bootstrap::{Job, Options, Source, UniqueId};
 use symheap_transports::Exchange;
 
 use crate::backoff::Patience;
-use crate::collectives::Step;
+use crate::collectives::{Channels, Locks, Step};
 use crate::error::{Call, Error, ErrorKind, Result};
 use crate::gpu::{self, Gpu};
 use crate::health::Health;
@@ -17,6 +17,7 @@ use crate::host::HostMemory;
 use crate::log;
 use crate::phase::Phase;
 use crate::settings::{self, GpuMapping, Settings, Transport};
+use crate::teams::Teams;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -44,6 +45,9 @@ pub struct Runtime {
     pub(crate) host: HostMemory,
     pub(crate) health: Arc<Health>,
     pub(crate) settings: Settings,
+    pub(crate) teams: Teams,
+    pub(crate) channels: Channels,
+    pub(crate) locks: Locks,
     /// Every PE has kernels that use symheap, so barriers look out for the moment to start the GPU.
     pub(crate) gpu_expected: bool,
     /// The size of a heap that takes its memory at once, if no setting says.
@@ -163,7 +167,13 @@ impl Runtime {
         let gpu_expected = all.iter().all(|pe| pe.has_kernels);
         let host = HostMemory::start(&phase, &settings, committed_default, options.static_data)?;
         phase.barrier("ready")?;
+        let node = health.job.local_ranks();
+        let mapped = |&other: &u32| other == pe || host.peer_heaps[other as usize] != 0;
+        let shared: Vec<u32> = node.iter().copied().filter(mapped).collect();
         let runtime = Self {
+            teams: Teams::new(pe, n_pes, &shared, node),
+            channels: Channels::default(),
+            locks: Locks::default(),
             pe,
             n_pes,
             gpu: OnceLock::new(),

@@ -1,78 +1,88 @@
-//! Host collectives.
+//! Collectives on host memory, for teams and active sets, and distributed locks.
+//!
+//! Every collective opens with the same exchange ([`meeting`]), which compares what the members
+//! ask for, and carries the data too if there is little. More data then moves by puts and gets
+//! between the members' own buffers, and a second exchange closes the call.
 
-use serde::{Deserialize, Serialize};
+mod element;
+mod lock;
+#[cfg(target_arch = "x86_64")]
+mod long_double;
+mod mailbox;
+mod meeting;
+mod movement;
+mod reduce;
+mod schedule;
+mod signature;
+mod stall;
+mod step;
+mod transfer;
+
+pub use element::Element;
+pub(crate) use lock::Locks;
+pub(crate) use mailbox::internal_bytes;
+pub(crate) use meeting::{Channels, Meeting};
+pub(crate) use signature::{Kind, Signature};
+pub(crate) use step::Step;
 
 use crate::error::{Call, Result};
-use crate::heap::Heap;
-use crate::phase::Phase;
+use crate::place::Place;
 use crate::runtime::Runtime;
+use crate::teams::TEAM_WORLD;
 
-/// The size of the zeroed area that follows the user's part of the host heap.
-pub(crate) fn internal_bytes(_n_pes: u32) -> u64 {
-    4096
-}
-
-/// What a PE does at a point where all PEs meet.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Step {
-    Barrier,
-    Allocate {
-        heap: Heap,
-        size: u64,
-        align: u64,
-        zeroed: bool,
+/// The PEs that take part in a collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Team(i32),
+    /// The deprecated form. Its `pSync` and `pWrk` are not needed.
+    ActiveSet {
+        start: i32,
+        log_stride: i32,
+        size: i32,
     },
-    Reallocate {
-        heap: Heap,
-        offset: u64,
-        size: u64,
-    },
-    Free {
-        heap: Heap,
-        offset: u64,
-    },
-    Finalize,
-}
-
-impl Step {
-    fn describe(&self) -> String {
-        match *self {
-            Self::Barrier => "is in a barrier".into(),
-            Self::Allocate {
-                heap,
-                size,
-                align,
-                zeroed,
-            } => {
-                let zeroed = if zeroed { " zeroed" } else { "" };
-                format!(
-                    "allocates {size}{zeroed} bytes of the {} heap, aligned to {align}",
-                    heap.name()
-                )
-            }
-            Self::Reallocate { heap, offset, size } => format!(
-                "resizes the block at offset {offset} of the {} heap to {size} bytes",
-                heap.name()
-            ),
-            Self::Free { heap, offset } => format!(
-                "frees the block at offset {offset} of the {} heap",
-                heap.name()
-            ),
-            Self::Finalize => "is in finalize".into(),
-        }
-    }
 }
 
 impl Runtime {
-    /// Waits for all PEs, fails the job unless they are at the same step, and ANDs their `bits`.
+    /// A quiet, then a sync.
+    pub fn barrier(&self, call: Call, group: Group) -> Result<()> {
+        let mut meeting = self.meet(call, group)?;
+        if meeting.is_world() {
+            drop(meeting);
+            return self.barrier_all(call);
+        }
+        self.quiet(call)?;
+        meeting.open(Signature::new(Kind::Barrier, []))
+    }
+
+    /// Returns once every member has called it.
+    pub fn sync(&self, call: Call, group: Group) -> Result<()> {
+        self.meet(call, group)?.open(Signature::new(Kind::Sync, []))
+    }
+
+    /// A sync of the world that fails the job unless all PEs are at the same `step`. Returns the
+    /// bits that all of them set.
+    #[inline]
     pub(crate) fn agree(&self, call: Call, step: Step, bits: u64) -> Result<u64> {
-        let phase = Phase::new(&self.health, call, None);
-        let all = phase.gather("a collective", &(step, bits))?;
-        phase.require_equal(
-            all.iter().map(|pe| pe.0),
-            Step::describe,
-            "Every PE must make the same collective calls, in the same order",
-        )?;
-        Ok(all.iter().fold(bits, |bits, pe| bits & pe.1))
+        self.meet(call, Group::Team(TEAM_WORLD))?
+            .common_bits(step.signature(), bits)
+    }
+
+    /// The length of an array.
+    fn bytes(&self, call: Call, count: usize, size: usize) -> Result<usize> {
+        count.checked_mul(size).ok_or_else(|| {
+            self.invalid(
+                call,
+                format_args!(
+                    "{count} elements of {size} bytes are more than memory holds; check the count"
+                ),
+            )
+        })
+    }
+
+    /// Checks a symmetric array. An empty one has no place, and may be null.
+    fn array(&self, call: Call, address: u64, len: usize) -> Result<Option<Place>> {
+        (len > 0)
+            .then(|| self.locate(call, address, len as u64))
+            .transpose()
     }
 }

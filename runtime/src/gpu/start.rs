@@ -50,14 +50,9 @@ impl Runtime {
         // From here on, buffers must be checked for being GPU memory.
         self.health.set_gpu_started();
         let gpu = self.gpu.get_or_init(|| gpu);
-        for handle in [layout::TEAM_WORLD, layout::TEAM_SHARED, layout::TEAM_NODE] {
-            let members: Vec<u32> = match handle {
-                layout::TEAM_WORLD => (0..self.n_pes).collect(),
-                layout::TEAM_SHARED if !self.settings.transport.maps_peers() => vec![self.pe],
-                _ => self.node_pes().to_vec(),
-            };
-            self.set_device_team(call, handle, &members)?;
-        }
+        (0..MAX_TEAMS)
+            .filter(|&handle| self.teams.has(handle, self.pe))
+            .try_for_each(|handle| self.mirror_team(call, handle))?;
         gpu.at_collective(call)?;
         phase.barrier("GPU ready")
     }

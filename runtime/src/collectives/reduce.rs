@@ -1,0 +1,267 @@
+//! Reductions. The order of operands depends only on the number of members and of bytes, so every
+//! PE and every run gets the same bits.
+
+use std::ops::Range;
+
+use symheap_kernels::layout::{Command, CommandKind, ReduceOp};
+
+use super::element::Combine;
+use super::movement::share;
+use super::{Element, Group, Kind, Meeting, Signature};
+use crate::error::{Call, Result};
+use crate::place::Place;
+use crate::runtime::{Mode, Runtime};
+
+/// Partial results of this size stay in the first-level cache.
+const TILE: usize = 8 << 10;
+/// About how much is fetched from unmapped members at a time.
+const FETCH: usize = 2 << 20;
+
+impl Runtime {
+    /// `dest` may be `source`.
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "they are those of the standard's call"
+    )]
+    pub fn reduce(
+        &self,
+        call: Call,
+        group: Group,
+        dest: u64,
+        source: u64,
+        count: usize,
+        element: Element,
+        op: ReduceOp,
+    ) -> Result<()> {
+        self.meet(call, group)?
+            .reduce(Kind::Reduce, dest, source, count, element, op)
+    }
+
+    /// `source` has `count` elements for each member, which gets the result of those.
+    #[allow(
+        clippy::too_many_arguments,
+        reason = "they are those of the standard's call"
+    )]
+    pub fn reduce_scatter(
+        &self,
+        call: Call,
+        group: Group,
+        dest: u64,
+        source: u64,
+        count: usize,
+        element: Element,
+        op: ReduceOp,
+    ) -> Result<()> {
+        self.meet(call, group)?
+            .reduce(Kind::ReduceScatter, dest, source, count, element, op)
+    }
+}
+
+impl Meeting<'_> {
+    #[inline]
+    fn reduce(
+        &mut self,
+        kind: Kind,
+        dest: u64,
+        source: u64,
+        count: usize,
+        element: Element,
+        op: ReduceOp,
+    ) -> Result<()> {
+        let Self { runtime, call, .. } = *self;
+        let combine = element.combine(op).ok_or_else(|| {
+            runtime.invalid(
+                call,
+                format_args!("there is no {op:?} reduction of {element:?} on this machine"),
+            )
+        })?;
+        let scatters = kind == Kind::ReduceScatter;
+        let (parts, my_part) = if scatters {
+            (self.members.size, self.members.my_index)
+        } else {
+            (1, 0)
+        };
+        let len = runtime.bytes(call, count, element.size())?;
+        let total = runtime.bytes(call, parts as usize, len)?;
+        let (to, from) = (
+            runtime.array(call, dest, len)?,
+            runtime.array(call, source, total)?,
+        );
+        let wanted = my_part as usize * len..(my_part as usize + 1) * len;
+        let signature = |dest, source| {
+            Signature::new(
+                kind,
+                [
+                    count as u64,
+                    Signature::arithmetic(element, op),
+                    Signature::place(dest),
+                    Signature::place(source),
+                ],
+            )
+        };
+
+        if self.runs_on_gpu(to)
+            && let Some(scalar) = element.scalar()
+        {
+            let command = Command::new(if scatters {
+                CommandKind::ReduceScatter
+            } else {
+                CommandKind::Reduce
+            });
+            return self.run_kernel(
+                signature(to, from),
+                Command {
+                    dest,
+                    source,
+                    scalar,
+                    operation: op as u32,
+                    ..command
+                },
+                count,
+                element.size(),
+            );
+        }
+        let Some(from) = from.filter(|_| !self.is_small(total)) else {
+            return self.with_buffer(total, |meeting, data| {
+                meeting.read(source, data)?;
+                meeting.merge(signature(None, None), data, combine)?;
+                meeting.write(dest, &data[wanted])
+            });
+        };
+        let operands = Operands {
+            source,
+            from,
+            combine,
+        };
+        if scatters {
+            self.open(signature(None, Some(from)))?;
+            self.reduce_part(&operands, dest, wanted)
+        } else {
+            self.open(signature(to, Some(from)))?;
+            self.reduce_share(&operands, dest, len)
+        }
+    }
+
+    /// Each member reduces one share of the array and puts it in every `dest`. Nobody else touches
+    /// that share on any PE, so this works in place.
+    fn reduce_share(&mut self, operands: &Operands, dest: u64, len: usize) -> Result<()> {
+        let Self { runtime, call, .. } = *self;
+        let mine = share(len, self.members.size, self.members.my_index);
+        let dest = dest + mine.start as u64;
+        self.fold(operands, mine.clone(), |meeting, offset, result| {
+            meeting.write(dest + offset as u64, result)
+        })?;
+        self.transfer(|members| {
+            members
+                .staggered()
+                .filter(|&index| index != members.my_index && !mine.is_empty())
+                .try_for_each(|index| {
+                    // SAFETY: the caller has checked `dest`, and `transfer` ends with a quiet.
+                    unsafe {
+                        runtime.put(
+                            call,
+                            dest,
+                            dest,
+                            mine.len() as u64,
+                            members.pe(index) as i32,
+                            Mode::NonBlocking,
+                        )
+                    }
+                })
+        })
+    }
+
+    fn reduce_part(&mut self, operands: &Operands, dest: u64, part: Range<usize>) -> Result<()> {
+        let source =
+            operands.source..operands.source + (part.len() * self.members.size as usize) as u64;
+        if dest + part.len() as u64 <= source.start || source.end <= dest {
+            self.fold(operands, part, |meeting, offset, result| {
+                meeting.write(dest + offset as u64, result)
+            })?;
+            return self.sync();
+        }
+        // In place: other members may still be reading where the result belongs.
+        let mut held = Vec::with_capacity(part.len());
+        self.fold(operands, part, |_, _, result| {
+            held.extend_from_slice(result);
+            Ok(())
+        })?;
+        self.sync()?;
+        self.write(dest, &held)
+    }
+
+    /// Combines `range` of every member's source, in their order. `emit` gets the result in pieces,
+    /// each with its offset in the range.
+    fn fold(
+        &mut self,
+        operands: &Operands,
+        range: Range<usize>,
+        mut emit: impl FnMut(&Self, usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Self { runtime, call, .. } = *self;
+        let pes: Vec<_> = (0..self.members.size)
+            .map(|index| self.members.pe(index))
+            .collect();
+        let unmapped: Vec<_> = pes
+            .iter()
+            .filter(|&&pe| runtime.mapped_at(operands.from, pe).is_none())
+            .collect();
+        let window = (FETCH / unmapped.len().max(1))
+            .next_multiple_of(TILE)
+            .max(TILE)
+            .min(range.len().max(1));
+        let folded = self.with_buffer(TILE + unmapped.len() * window, |meeting, buffer| {
+            let (tile, fetched) = buffer.split_at_mut(TILE);
+            for start in range.clone().step_by(window) {
+                let len = window.min(range.end - start);
+                for (copy, &&pe) in fetched.chunks_mut(window).zip(&unmapped) {
+                    // SAFETY: `copy` has room. It is not touched before the quiet, and if that
+                    // fails, the job has failed and the link has let go of it.
+                    unsafe {
+                        runtime.get(
+                            call,
+                            copy.as_mut_ptr() as u64,
+                            operands.source + start as u64,
+                            len as u64,
+                            pe as i32,
+                            Mode::NonBlocking,
+                        )?
+                    };
+                }
+                runtime.quiet(call)?;
+                for offset in (0..len).step_by(TILE) {
+                    let tile = &mut tile[..TILE.min(len - offset)];
+                    let mut copies = fetched.chunks(window);
+                    for (index, &pe) in pes.iter().enumerate() {
+                        let operand = match runtime
+                            .mapped_at(operands.from.plus((start + offset) as u64), pe)
+                        {
+                            // SAFETY: the array is in bounds on every PE, and nobody may write this
+                            // part of it between the exchanges that open and close the call.
+                            Some(address) => unsafe {
+                                std::slice::from_raw_parts(address as *const u8, tile.len())
+                            },
+                            None => &copies.next().expect("each unmapped member has a copy")
+                                [offset..][..tile.len()],
+                        };
+                        if index == 0 {
+                            tile.copy_from_slice(operand)
+                        } else {
+                            (operands.combine)(tile, operand)
+                        }
+                    }
+                    emit(meeting, start + offset - range.start, tile)?;
+                }
+            }
+            Ok(())
+        });
+        folded.map_err(|error| runtime.fail(error))
+    }
+}
+
+/// What a large reduction reads, and how it combines that.
+struct Operands {
+    source: u64,
+    from: Place,
+    combine: Combine,
+}
