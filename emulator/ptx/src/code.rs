@@ -165,6 +165,8 @@ impl Order {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
+    /// What `bar.warp.sync` orders. No instruction can name it.
+    Warp,
     Block,
     Device,
     System,

@@ -88,40 +88,20 @@ impl Real {
     }
 
     pub fn product(a: f64, b: f64) -> Self {
-        let product = a * b;
-        // The error of a tiny product would underflow, so it is measured at a larger scale.
-        let scale = if product.abs() < power(-900) {
-            power(550)
-        } else {
-            1.0
-        };
-        let (large, small) = if a.abs() < b.abs() { (b, a) } else { (a, b) };
-        let error = match small * scale * scale {
-            _ if product == 0.0 && small != 0.0 => product.signum(),
-            scaled => large.mul_add(scaled, -product * scale * scale),
-        };
-        Self::new(product, error, &[a, b])
+        Self::fused(a, b, -0.0, Rounding::Nearest)
     }
 
     pub fn fused(a: f64, b: f64, c: f64, rounding: Rounding) -> Self {
-        let (result, product) = (a.mul_add(b, c), a * b);
-        if c == 0.0 && a != 0.0 && b != 0.0 {
-            return Self::product(a, b);
+        let mut result = a.mul_add(b, c);
+        if rounding == Rounding::Down && result == 0.0 {
+            result = -(-a).mul_add(b, -c);
         }
-        // Boldo and Muller, "Exact and approximated error of the FMA".
-        let (inner, inner_error) = two_sum(c, a.mul_add(b, -product));
-        let (outer, outer_error) = two_sum(product, inner);
-        let error = (outer - result) + outer_error + inner_error;
-        let cancelled = rounding == Rounding::Down && result == 0.0;
-        Self::new(
-            if cancelled {
-                -(-a).mul_add(b, -c)
-            } else {
-                result
-            },
-            error,
-            &[a, b, c],
-        )
+        let error = if a == 0.0 || b == 0.0 {
+            0.0
+        } else {
+            fused_error(a, b, c, result)
+        };
+        Self::new(result, error, &[a, b, c])
     }
 
     pub fn quotient(a: f64, b: f64) -> Self {
@@ -181,6 +161,28 @@ impl Real {
     }
 }
 
+/// Something with the sign of `a * b + c - result`, after Boldo and Muller's "Exact and
+/// approximated error of the FMA". The product is scaled to about 1 first, so that no term
+/// overflows or underflows.
+fn fused_error(a: f64, b: f64, c: f64, result: f64) -> f64 {
+    let (shift_a, shift_b) = (-exponent(a).min(1022), -exponent(b).min(1022));
+    let (scale_a, scale_b) = (power(shift_a), power(shift_b));
+    let (a, b, shift) = (a * scale_a, b * scale_b, shift_a + shift_b);
+    let rescale = |value: f64| value * power(shift / 2) * power(shift - shift / 2);
+    let c = match rescale(c) {
+        large if large.abs() > power(200) => return a * b,
+        small if c != 0.0 && small.abs() < power(-400) => power(-400).copysign(c),
+        scaled => scaled,
+    };
+    let (inner, inner_error) = two_sum(c, a.mul_add(b, -a * b));
+    let (outer, outer_error) = two_sum(a * b, inner);
+    (outer - rescale(result)) + outer_error + inner_error
+}
+
+fn exponent(value: f64) -> i32 {
+    (value.to_bits() >> 52 & 0x7ff) as i32 - 1023
+}
+
 fn power(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
@@ -227,7 +229,7 @@ impl Format {
 
     fn narrow(self, value: f64, mode: &Mode) -> u64 {
         let negative = value.is_sign_negative();
-        let exponent = ((value.to_bits() >> 52 & 0x7ff) as i32 - 1023).max(self.min_exponent);
+        let exponent = exponent(value).max(self.min_exponent);
         let steps = mode
             .rounding
             .to_integer(value * power(self.fraction_bits - exponent))

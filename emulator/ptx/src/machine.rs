@@ -9,6 +9,8 @@ pub enum MemoryKind {
     Device,
     /// Another GPU's memory, mapped into this one.
     Peer,
+    /// The same, behind a link without atomics: a read-modify-write is a fault.
+    PeerOverPcie,
     /// Pinned host memory, where an atomic read-modify-write is a fault.
     PinnedHost,
     /// Managed memory.

@@ -40,8 +40,8 @@ impl<'a> Machine<'a> {
             Some(storage) if storage.gpu == device.index => MemoryKind::Device,
             Some(_) if device.settings.peer == Peer::Atomics => MemoryKind::Peer,
             None if region.is_managed() => MemoryKind::Managed,
-            // A peer without native atomics is behind PCIe, just as the host is.
-            _ => MemoryKind::PinnedHost,
+            Some(_) => MemoryKind::PeerOverPcie,
+            None => MemoryKind::PinnedHost,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Integer arithmetic.
 
 use super::{Decoded, Decoder};
-use crate::code::{CARRY, Formula, Mode, Slot, ZERO};
+use crate::code::{CARRY, Formula, Mode, Slot};
 use crate::types::{Class, Type};
 
 pub fn minimum(a: u64, b: u64, _: u64, m: &Mode) -> u64 {
@@ -81,22 +81,29 @@ impl Decoder<'_> {
         [carry_in, carry_out]: [bool; 2],
         mode: Mode,
     ) -> Decoded<()> {
-        fn wide(value: u64, m: &Mode) -> u128 {
-            m.ty.truncate(value).into()
-        }
-        let (result, carry): (Formula, Formula) = if adds {
-            (
-                |a, b, c, _| a.wrapping_add(b).wrapping_add(c),
-                |a, b, c, m| ((wide(a, m) + wide(b, m) + u128::from(c)) >> m.ty.bits) as u64,
-            )
+        // Subtraction adds the complement, so its flag means "no borrow". nvcc's own 128-bit
+        // division relies on that, by following `subc.cc` with `addc`.
+        let b = if adds {
+            b
         } else {
-            (
-                |a, b, c, _| a.wrapping_sub(b).wrapping_sub(c),
-                |a, b, c, m| (wide(a, m) < wide(b, m) + u128::from(c)).into(),
-            )
+            self.temporary(&[b], mode, |b, _, _, _| !b)
         };
-        let inputs = [a, b, if carry_in { CARRY } else { ZERO }];
-        let result = self.temporary(&inputs, mode, result);
+        let inputs = [
+            a,
+            b,
+            if carry_in {
+                CARRY
+            } else {
+                self.constant((!adds).into())
+            },
+        ];
+        let carry: Formula = |a, b, c, m| {
+            let wide = |value| u128::from(m.ty.truncate(value));
+            ((wide(a) + wide(b) + wide(c)) >> m.ty.bits) as u64
+        };
+        let result = self.temporary(&inputs, mode, |a, b, c, _| {
+            a.wrapping_add(b).wrapping_add(c)
+        });
         if carry_out {
             self.emit(CARRY, &inputs, mode, carry);
         }

@@ -26,7 +26,7 @@ use modifiers::Modifiers;
 /// The error says why an instruction cannot be run.
 type Decoded<T> = Result<T, String>;
 
-/// What registers hold before they are written, so that relying on zeroes shows.
+/// What slots hold before they are first written, so that relying on zeroes shows.
 const POISON: u64 = 0xa5a5_a5a5_a5a5_a5a5;
 
 struct Decoder<'a> {

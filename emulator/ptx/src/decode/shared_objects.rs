@@ -5,7 +5,7 @@
 
 use super::{Decoded, Decoder};
 use crate::code::{Access, Atomic, Formula, Mode, Op, Order, SINK, Scope, Slot, Space, ZERO};
-use crate::types::Type;
+use crate::types::{Class, Type};
 
 const PHASE: u64 = 1 << 63;
 
@@ -125,24 +125,43 @@ impl Decoder<'_> {
             return Ok(());
         }
         let (hints, size) = (self.cache_hints(), self.immediate(2)?);
-        let is_whole = self.operands.len() == 3 + hints || self.immediate(3) == Ok(size);
-        if !is_whole || !matches!(size, 4 | 8 | 16) || self.space() != Space::Global {
-            return Err(
-                "the emulator copies only 4, 8 or 16 whole bytes from global memory".into(),
-            );
+        let copied = if self.operands.len() == 3 + hints {
+            size
+        } else {
+            self.immediate(3)?
+        };
+        if !matches!(size, 4 | 8 | 16) || copied > size || self.space() != Space::Global {
+            return Err("it must copy at most 4, 8 or 16 bytes from global memory".into());
         }
-        let words: Box<[Slot]> = (0..size / 4).map(|_| self.scratch()).collect();
+        let element = if copied == size {
+            Type::U32
+        } else {
+            Type::scalar(Class::Unsigned, 8)
+        };
         let (to, from) = (
-            self.access(0, space, Type::U32)?,
-            self.access(1, Space::Global, Type::U32)?,
+            self.access(0, space, element)?,
+            self.access(1, Space::Global, element)?,
         );
-        self.ops.push(Op::Load {
-            access: from,
-            to: words.clone(),
+        let width = u64::from(element.bytes());
+        let mut values = vec![ZERO; (size / width) as usize];
+        let start = self.temporary(&[from.base, from.offset], Mode::default(), |a, b, _, _| {
+            a.wrapping_add(b)
         });
+        for (index, value) in (0..copied / width).zip(&mut values) {
+            *value = self.scratch();
+            let access = Access {
+                base: start,
+                offset: self.constant(index * width),
+                ..from
+            };
+            self.ops.push(Op::Load {
+                access,
+                to: [*value].into(),
+            });
+        }
         self.ops.push(Op::Store {
             access: to,
-            from: words,
+            from: values.into(),
         });
         Ok(())
     }

@@ -171,14 +171,14 @@ impl<'a> Block<'a> {
         warp.complete_ops(threads);
         if warp.live == 0 {
             self.live_warps -= 1;
-            (0..BARRIERS).for_each(|name| self.open_if_complete(name));
+            (0..BARRIERS).for_each(|name| self.open_if_complete(name, run));
         } else if warp.at_barrier == warp.live {
-            self.arrive(index);
+            self.arrive(index, run);
         }
         Ok(())
     }
 
-    fn arrive(&mut self, index: usize) {
+    fn arrive(&mut self, index: usize, run: &mut Run) {
         let (warp, threads) = (&mut self.warps[index], &self.threads[32 * index..]);
         let mut waiting = lanes(warp.live).map(|lane| &threads[lane]);
         let first = &threads[warp.live.trailing_zeros() as usize];
@@ -200,15 +200,16 @@ impl<'a> Block<'a> {
         } else {
             gate.held |= 1 << index;
         }
-        self.open_if_complete(name);
+        self.open_if_complete(name, run);
     }
 
-    fn open_if_complete(&mut self, name: usize) {
+    fn open_if_complete(&mut self, name: usize, run: &mut Run) {
         let gate = self.gates[name];
         if gate.arrived_warps < gate.expected_warps.unwrap_or(self.live_warps) {
             return;
         }
         self.gates[name] = Gate::default();
+        run.memory.gather_departed(self.threads[0].who.seat);
         for index in lanes(gate.held) {
             let warp = &mut self.warps[index];
             (warp.ready, warp.at_barrier) = (warp.live, 0);

@@ -1,6 +1,6 @@
-//! The caches that make memory weak: one for each thread, one for each block, one for the GPU.
+//! The caches that make memory weak: one for each thread, warp and block, and one for the GPU.
 //!
-//! A thread reads and writes through its own three, in that order. Each holds stores that have
+//! A thread reads and writes through its own four, in that order. Each holds stores that have
 //! not moved outward yet, and snapshots of words that it fetched from further out. A release at
 //! some scope pushes out all stores in the caches inside that scope; an acquire drops their
 //! snapshots. Whatever a thread has observed is in its own caches or beyond them, so fences are
@@ -15,6 +15,8 @@ use super::random::scramble;
 use super::thread::Who;
 use crate::code::window;
 use crate::fault::Problem;
+
+pub const LEVELS: usize = 4;
 
 /// What the kernels on one GPU share in weak mode: stores that only that GPU can see yet, and
 /// values that only it still sees. Empty of stores whenever no kernel runs.
@@ -172,15 +174,19 @@ impl Cache {
 
 /// One thread's way to memory. Levels count from the thread outward.
 pub struct Path<'p, 'a> {
-    pub caches: [&'p mut Cache; 3],
+    pub caches: [&'p mut Cache; LEVELS],
     pub backing: &'p mut Backing<'a>,
     pub who: Who,
 }
 
 impl Path<'_, '_> {
-    /// Shared memory lies directly behind the thread's cache.
+    /// Shared memory lies directly behind the warp's cache.
     fn depth(word: u64) -> usize {
-        if shared_offset(word).is_some() { 1 } else { 3 }
+        if shared_offset(word).is_some() {
+            2
+        } else {
+            LEVELS
+        }
     }
 
     /// The word as seen from `level`, ignoring the snapshots of levels below `fresh`.
@@ -250,7 +256,7 @@ impl Path<'_, '_> {
 
     /// Leaves no trace of one word in any cache.
     pub fn evict(&mut self, word: u64) {
-        self.push_word(word, 3);
+        self.push_word(word, LEVELS);
         self.caches
             .iter_mut()
             .for_each(|cache| cache.drop_snapshot(word));

@@ -86,7 +86,13 @@ impl<'a> HostMemory<'a> {
         let allowed = match intent {
             Intent::Load => true,
             Intent::Store => mapping.writable,
-            Intent::Atomic => mapping.writable && mapping.kind != MemoryKind::PinnedHost,
+            Intent::Atomic => {
+                mapping.writable
+                    && !matches!(
+                        mapping.kind,
+                        MemoryKind::PinnedHost | MemoryKind::PeerOverPcie
+                    )
+            }
         };
         (allowed && size <= mapping.len - offset).then(|| Span {
             host: mapping.host.wrapping_add(offset as usize),
@@ -127,7 +133,7 @@ impl<'a> HostMemory<'a> {
         };
         let memory = match mapping.kind {
             MemoryKind::Device => "device",
-            MemoryKind::Peer => "a peer's device",
+            MemoryKind::Peer | MemoryKind::PeerOverPcie => "a peer's device",
             MemoryKind::PinnedHost => "pinned host",
             MemoryKind::Managed => "managed",
         };

@@ -109,17 +109,21 @@ impl<'a> Run<'a> {
         op: &'a Op,
         round: &mut Round,
     ) -> Result<Option<Stop>, Problem> {
-        // Barriers and exits order memory among the threads of a block.
-        let mut meet = |thread: &Thread, stop| {
-            self.memory
-                .fence(thread.who, Order::AcquireRelease, Scope::Block);
+        // A thread reads nothing while it waits, so it can acquire as it arrives.
+        let mut meet = |thread: &Thread, scope, stop| {
+            self.memory.fence(thread.who, Order::AcquireRelease, scope);
             Ok(Some(stop))
         };
         match *op {
             Op::Return if thread.leave() => {}
-            Op::Return | Op::Exit => return meet(thread, Stop::Exited),
-            Op::Barrier(_) => return meet(thread, Stop::AtBarrier),
-            Op::Warp(op) if op.kind == WarpKind::Sync => return meet(thread, Stop::AtWarpOp),
+            Op::Return | Op::Exit => {
+                self.memory.depart(thread.who);
+                return Ok(Some(Stop::Exited));
+            }
+            Op::Barrier(_) => return meet(thread, Scope::Block, Stop::AtBarrier),
+            Op::Warp(op) if op.kind == WarpKind::Sync => {
+                return meet(thread, Scope::Warp, Stop::AtWarpOp);
+            }
             Op::Warp(_) => return Ok(Some(Stop::AtWarpOp)),
             Op::ActiveMask { .. } => return Ok(Some(Stop::AtActiveMask)),
             Op::Fence { order, scope } => self.memory.fence(thread.who, order, scope),

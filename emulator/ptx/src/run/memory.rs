@@ -305,7 +305,7 @@ impl<'a> Memory<'a> {
         if let Some(weak) = &mut self.weak {
             weak.release(&mut self.backing, who, order, scope);
         }
-        if scope != Scope::Block {
+        if matches!(scope, Scope::Device | Scope::System) {
             // Pairs with the same fence in a CPU thread, another launch or another PE, so that
             // a later load cannot pass an earlier store.
             fence(Ordering::SeqCst);
@@ -315,8 +315,21 @@ impl<'a> Memory<'a> {
         }
     }
 
+    pub fn depart(&mut self, who: Who) {
+        if let Some(weak) = &mut self.weak {
+            weak.depart(&mut self.backing, who);
+        }
+    }
+
+    pub fn gather_departed(&mut self, seat: u32) {
+        if let Some(weak) = &mut self.weak {
+            weak.gather_departed(&mut self.backing, seat);
+        }
+    }
+
     /// Readies a seat for its next block.
     pub fn vacate(&mut self, seat: u32) {
+        self.gather_departed(seat);
         self.fence(
             Who { seat, thread: 0 },
             Order::AcquireRelease,

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use super::cache::{Backing, Cache, DeviceCache, Patch, Path};
+use super::cache::{Backing, Cache, DeviceCache, LEVELS, Patch, Path};
 use super::random::Random;
 use super::thread::Who;
 use crate::code::{Access, Order, Scope, window};
@@ -31,11 +31,18 @@ struct Deadline {
     is_strong: bool,
 }
 
+struct BlockCaches {
+    block: Cache,
+    warps: Vec<Cache>,
+    threads: Vec<Cache>,
+    /// Threads that have exited and may still hold stores.
+    departed: Vec<u16>,
+}
+
 pub struct Weak<'a> {
     pub random: Random,
     device: &'a DeviceCache,
-    /// For each seat, the block's cache and those of its threads.
-    blocks: Vec<(Cache, Vec<Cache>)>,
+    blocks: Vec<BlockCaches>,
     deadlines: BinaryHeap<Reverse<Deadline>>,
     tick: u64,
     /// Whether the kernel has written something that an outside observer may be polling.
@@ -45,9 +52,10 @@ pub struct Weak<'a> {
 /// How many caches lie inside a scope.
 fn levels(scope: Scope) -> usize {
     match scope {
-        Scope::Block => 1,
-        Scope::Device => 2,
-        Scope::System => 3,
+        Scope::Warp => 1,
+        Scope::Block => 2,
+        Scope::Device => 3,
+        Scope::System => LEVELS,
     }
 }
 
@@ -61,11 +69,12 @@ impl<'a> Weak<'a> {
     pub fn new(seed: u64, device: &'a DeviceCache, seats: usize, threads: usize) -> Self {
         // A kernel starts by seeing all that the host and earlier kernels wrote.
         device.lock().drop_snapshots();
-        let block = |_| {
-            (
-                Cache::new(1024),
-                (0..threads).map(|_| Cache::new(16)).collect(),
-            )
+        let caches = |count, capacity| (0..count).map(|_| Cache::new(capacity)).collect();
+        let block = |_| BlockCaches {
+            block: Cache::new(1024),
+            warps: caches(threads.div_ceil(32), 128),
+            threads: caches(threads, 16),
+            departed: Vec::new(),
         };
         Self {
             random: Random(seed),
@@ -78,10 +87,11 @@ impl<'a> Weak<'a> {
     }
 
     fn along<T>(&mut self, backing: &mut Backing, who: Who, act: impl FnOnce(&mut Path) -> T) -> T {
-        let (block, threads) = &mut self.blocks[who.seat()];
+        let (own, thread) = (&mut self.blocks[who.seat()], usize::from(who.thread));
         let caches = [
-            &mut threads[usize::from(who.thread)],
-            block,
+            &mut own.threads[thread],
+            &mut own.warps[thread / 32],
+            &mut own.block,
             &mut self.device.lock(),
         ];
         act(&mut Path {
@@ -93,7 +103,7 @@ impl<'a> Weak<'a> {
 
     pub fn load(&mut self, backing: &mut Backing, who: Who, access: &Access, address: u64) -> u64 {
         let fresh = match self.random.below(64) {
-            0 => 3,
+            0 => LEVELS,
             draw if draw < 48 && access.order != Order::Weak => levels(access.scope),
             _ => 0,
         };
@@ -144,7 +154,7 @@ impl<'a> Weak<'a> {
                 },
             );
         }
-        if reach < 3 {
+        if reach < LEVELS {
             let tick = self.tick + u64::from(PLAIN_DELAY + self.random.below(PLAIN_DELAY));
             self.hold(
                 backing,
@@ -152,7 +162,7 @@ impl<'a> Weak<'a> {
                     tick,
                     word,
                     who,
-                    levels: 3,
+                    levels: LEVELS as u8,
                     is_strong: false,
                 },
             );
@@ -212,6 +222,20 @@ impl<'a> Weak<'a> {
         }
     }
 
+    /// An exit publishes nothing, so it does not make up for a missing barrier.
+    pub fn depart(&mut self, backing: &mut Backing, who: Who) {
+        // What it read must not stay in its warp's cache past a barrier that the rest wait at.
+        self.acquire(backing, who, Order::Acquire, Scope::Block);
+        self.blocks[who.seat()].departed.push(who.thread);
+    }
+
+    /// Shows a block what its exited threads wrote. Barriers count them as having arrived.
+    pub fn gather_departed(&mut self, backing: &mut Backing, seat: u32) {
+        while let Some(thread) = self.blocks[seat as usize].departed.pop() {
+            self.release(backing, Who { seat, thread }, Order::Release, Scope::Block);
+        }
+    }
+
     pub fn advance(&mut self, backing: &mut Backing, ticks: u64) {
         self.tick += ticks;
         while self
@@ -232,7 +256,7 @@ impl<'a> Weak<'a> {
         }
         // After a fault, threads and blocks still hold stores.
         for seat in 0..self.blocks.len() as u32 {
-            for thread in 0..self.blocks[0].1.len() as u16 {
+            for thread in 0..self.blocks[0].threads.len() as u16 {
                 self.release(backing, Who { seat, thread }, Order::Release, Scope::System);
             }
         }
