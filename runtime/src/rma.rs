@@ -204,6 +204,27 @@ impl Runtime {
         else {
             return Ok(());
         };
+        self.check_stride(call, remote, first, count, size)?;
+        let offset = |index: u64, stride: i64| index.wrapping_mul(size).wrapping_mul(stride as u64);
+        for index in 0..count {
+            element(
+                first.plus(offset(index, remote.stride)),
+                local.address.wrapping_add(offset(index, local.stride)),
+                pe,
+            )?;
+        }
+        self.fabrics().try_for_each(|fabric| fabric.quiet(call))
+    }
+
+    /// An error unless the last of `count` elements, at least one, is in the region of the `first`.
+    pub(crate) fn check_stride(
+        &self,
+        call: Call,
+        remote: Strided,
+        first: Place,
+        count: u64,
+        size: u64,
+    ) -> Result<()> {
         let reach = i128::from(remote.stride)
             .checked_mul(i128::from(size))
             .and_then(|step| step.checked_mul(i128::from(count - 1)));
@@ -216,15 +237,7 @@ impl Runtime {
             let Strided { address, stride } = remote;
             return Err(self.invalid(call, format_args!("{count} elements of {size} bytes at {address:#x}, with stride {stride}, run past the end of their symmetric region")));
         }
-        let offset = |index: u64, stride: i64| index.wrapping_mul(size).wrapping_mul(stride as u64);
-        for index in 0..count {
-            element(
-                first.plus(offset(index, remote.stride)),
-                local.address.wrapping_add(offset(index, local.stride)),
-                pe,
-            )?;
-        }
-        self.fabrics().try_for_each(|fabric| fabric.quiet(call))
+        Ok(())
     }
 
     /// The remote side of a transfer, or `None` if it is empty: then any addresses will do.

@@ -132,7 +132,7 @@ impl Gpu {
 }
 
 impl Runtime {
-    /// Enqueues `command` on `stream`, and returns at once. The kernel checks its arguments.
+    /// Enqueues `command` on `stream`, and returns at once.
     ///
     /// # Safety
     /// `stream` must be a CUDA stream of the heap's context, or null. The command's local buffers
@@ -140,6 +140,7 @@ impl Runtime {
     pub unsafe fn enqueue(&self, call: Call, command: Command, stream: *mut c_void) -> Result<()> {
         self.health.check(call)?;
         let gpu = self.gpu(call)?;
+        self.check_command(call, &command)?;
         // SAFETY: the caller vouches for the stream and the buffers.
         gpu.context()
             .with(|| unsafe { gpu.resources.builtin.launch(command, stream.cast()) })

@@ -5,6 +5,7 @@
 
 mod bind;
 mod command;
+mod command_checks;
 mod driver;
 mod memory;
 mod placement;
