@@ -42,7 +42,7 @@ fn become_ender(status: i32) -> bool {
     won.map(|_| STATUS.store(status, Ordering::Relaxed)).is_ok()
 }
 
-fn report(message: impl std::fmt::Display) {
+pub fn report(message: impl std::fmt::Display) {
     // One write, so that PEs' lines do not mingle. With stderr closed there is nobody to tell.
     let _ = std::io::stderr().write_all(format!("symheap: {message}\n").as_bytes());
 }

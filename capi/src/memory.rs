@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use symheap::internal::{Call, Heap};
 use symheap::{ErrorKind, Result};
 
+use crate::ending::report;
 use crate::job::run;
 
 const GPU_HEAP: c_int = 1;
@@ -34,7 +35,16 @@ extern "C" fn symheap_alloc(
     run(call, |runtime| match count.saturating_mul(width) {
         // The standard says that this is no collective.
         0 => runtime.check(call).map(|()| 0),
-        size => null_if_full(runtime.allocate(call, heap, size, alignment.max(1), zeroed != 0)),
+        size => match runtime.allocate(call, heap, size, alignment.max(1), zeroed != 0) {
+            // An alignment that cannot be had, which every PE has asked for.
+            Err(error)
+                if error.kind() == ErrorKind::InvalidArgument && runtime.check(call).is_ok() =>
+            {
+                report(error);
+                Ok(0)
+            }
+            outcome => null_if_full(outcome),
+        },
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{MutexGuard, PoisonError};
 
-use super::{Allocator, HEAP_ALIGN, Heap};
+use super::{Allocator, HEAP_ALIGN, Heap, host_heap_align};
 use crate::collectives::Step;
 use crate::error::{Call, Error, ErrorKind, Result};
 use crate::runtime::Runtime;
@@ -27,10 +27,14 @@ impl Runtime {
                 zeroed,
             },
         )?;
-        if !align.is_power_of_two() || align > HEAP_ALIGN {
+        let most = match heap {
+            Heap::Host => host_heap_align(self.host.heap.len),
+            Heap::Gpu => HEAP_ALIGN,
+        };
+        if !align.is_power_of_two() || align > most {
             return Err(self.invalid(
                 call,
-                format_args!("alignment {align} is not a power of two of at most {HEAP_ALIGN}"),
+                format_args!("alignment {align} is not a power of two of at most {most}"),
             ));
         }
         if heap == Heap::Gpu {

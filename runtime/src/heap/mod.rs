@@ -22,5 +22,10 @@ impl Heap {
     }
 }
 
-/// Heaps start at a multiple of this on every PE, which makes it the largest alignment.
+/// Heaps start at a multiple of this on every PE, which makes it the GPU heap's largest alignment.
 pub(crate) const HEAP_ALIGN: u64 = 2 << 20;
+
+/// The start of a host heap of `size` bytes is a multiple of this. It costs only address space.
+pub(crate) fn host_heap_align(size: u64) -> u64 {
+    size.clamp(HEAP_ALIGN, 1 << 30).next_power_of_two()
+}

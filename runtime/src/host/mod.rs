@@ -9,7 +9,7 @@ use symheap_transports::{Exchange, Memory, Region, RegionId};
 
 use crate::error::Result;
 use crate::fabric::{Arena, Fabric, Network};
-use crate::heap::{Allocator, HEAP_ALIGN, size};
+use crate::heap::{Allocator, host_heap_align, size};
 use crate::phase::Phase;
 use crate::place::Span;
 use crate::settings::{Settings, Transport, format_size};
@@ -49,7 +49,8 @@ impl HostMemory {
             None => size::DEFAULT,
         });
         let len = heap_size + crate::collectives::internal_bytes(phase.n_pes());
-        let own = Segment::create("symheap-heap", len, HEAP_ALIGN).map_err(broken)?;
+        let own =
+            Segment::create("symheap-heap", len, host_heap_align(heap_size)).map_err(broken)?;
         let heap = Span {
             start: own.address(),
             len: heap_size,
