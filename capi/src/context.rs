@@ -4,13 +4,10 @@ use std::ffi::{c_int, c_long};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use symheap::Result;
-use symheap::internal::layout::TEAM_WORLD;
-use symheap::internal::{Call, Runtime};
+use symheap::internal::{Call, Runtime, TEAM_INVALID, TEAM_WORLD};
 
 use crate::convert::{Out, answer};
 use crate::job::run;
-
-const TEAM_INVALID: i32 = -1;
 
 /// A pointer to C, but it points nowhere: a serial number above a team. So it needs no freeing,
 /// and a stale one does no harm.
@@ -59,7 +56,18 @@ impl Context {
                     self.0
                 ),
             )),
-            team => Err(crate::convert::unknown(runtime, call, team, "a team")),
+            team => match runtime.team_translate_pe(call, team, pe, TEAM_WORLD)? {
+                -1 => {
+                    let last = runtime.team_n_pes(call, team)? - 1;
+                    Err(runtime.invalid(
+                        call,
+                        format_args!(
+                            "PE {pe} does not exist; the context's team has PEs 0 to {last}"
+                        ),
+                    ))
+                }
+                pe => Ok(pe),
+            },
         }
     }
 }
@@ -72,7 +80,7 @@ extern "C" fn symheap_ctx_create(
     _options: c_long,
     out: Out<Context>,
 ) -> c_int {
-    let exists = run(call, |_| Ok(team == TEAM_WORLD));
+    let exists = run(call, |runtime| runtime.team_n_pes(call, team)) > 0;
     let context = if exists {
         Context::new(team)
     } else {

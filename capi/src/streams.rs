@@ -4,9 +4,8 @@ use std::ffi::{c_int, c_void};
 
 use symheap::Result;
 use symheap::internal::layout::CommandKind::*;
-use symheap::internal::layout::TEAM_WORLD;
 use symheap::internal::layout::{Command, CommandKind};
-use symheap::internal::{Call, Mode, Runtime};
+use symheap::internal::{Call, Mode, Runtime, TEAM_WORLD};
 
 use crate::convert;
 use crate::job::run;

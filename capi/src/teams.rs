@@ -1,28 +1,110 @@
-//! The world and the node.
+//! Teams and locks.
 
 use std::ffi::c_int;
 
-use symheap::internal::Call;
-use symheap::internal::layout::{TEAM_NODE, TEAM_WORLD};
+use symheap::internal::{Call, TEAM_INVALID, TEAM_WORLD, TeamConfig};
 
-use crate::convert::unknown;
+use crate::convert::{Out, answer};
 use crate::job::run;
 
 #[unsafe(no_mangle)]
 extern "C" fn symheap_team_my_pe(call: Call, team: i32) -> c_int {
-    run(call, |runtime| match team {
-        TEAM_WORLD => Ok(runtime.my_pe()),
-        TEAM_NODE => Ok(runtime
-            .node_pes()
-            .partition_point(|&pe| pe < runtime.my_pe() as u32) as c_int),
-        _ => Err(unknown(runtime, call, team, "a team")),
+    run(call, |runtime| runtime.team_my_pe(call, team))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_team_n_pes(call: Call, team: i32) -> c_int {
+    run(call, |runtime| runtime.team_n_pes(call, team))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_team_translate_pe(call: Call, from: i32, pe: c_int, to: i32) -> c_int {
+    run(call, |runtime| {
+        runtime.team_translate_pe(call, from, pe, to)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn symheap_ptr(call: Call, team: i32, address: u64, pe: c_int) -> u64 {
-    run(call, |runtime| match team {
-        TEAM_WORLD => Ok(runtime.ptr(call, address, pe)?.unwrap_or(0)),
-        _ => Err(unknown(runtime, call, team, "a team")),
+    let pe = if team == TEAM_WORLD {
+        pe
+    } else {
+        symheap_team_translate_pe(call, team, pe, TEAM_WORLD)
+    };
+    run(call, |runtime| runtime.ptr(call, address, pe)).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_team_contexts(call: Call, team: i32, out: Out<c_int>) -> c_int {
+    if team == TEAM_INVALID {
+        return 1;
+    }
+    answer(
+        out,
+        run(call, |runtime| runtime.team_config(call, team)).num_contexts,
+        true,
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_team_split_strided(
+    call: Call,
+    parent: i32,
+    start: c_int,
+    stride: c_int,
+    size: c_int,
+    num_contexts: c_int,
+    out: Out<i32>,
+) -> c_int {
+    let config = TeamConfig { num_contexts };
+    let team = run(call, |runtime| {
+        runtime.team_split_strided(call, parent, start, stride, size, config)
     })
+    .ok();
+    answer(out, team.unwrap_or(TEAM_INVALID), team.is_some())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_team_split_2d(
+    call: Call,
+    parent: i32,
+    xrange: c_int,
+    x_contexts: c_int,
+    x_out: Out<i32>,
+    y_contexts: c_int,
+    y_out: Out<i32>,
+) -> c_int {
+    let [x_config, y_config] =
+        [x_contexts, y_contexts].map(|num_contexts| TeamConfig { num_contexts });
+    let teams = run(call, |runtime| {
+        runtime.team_split_2d(call, parent, xrange, x_config, y_config)
+    })
+    .ok();
+    let (x_team, y_team) = teams.unwrap_or((TEAM_INVALID, TEAM_INVALID));
+    answer(x_out, x_team, teams.is_some()) | answer(y_out, y_team, teams.is_some())
+}
+
+/// The team's contexts go with it, so their operations are completed.
+#[unsafe(no_mangle)]
+extern "C" fn symheap_team_destroy(call: Call, team: i32) {
+    run(call, |runtime| {
+        runtime.quiet(call)?;
+        runtime.team_destroy(call, team)
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_set_lock(call: Call, lock: u64) {
+    run(call, |runtime| runtime.set_lock(call, lock));
+}
+
+/// 0 means that the lock was free, and is now the caller's.
+#[unsafe(no_mangle)]
+extern "C" fn symheap_test_lock(call: Call, lock: u64) -> c_int {
+    (!run(call, |runtime| runtime.test_lock(call, lock))).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn symheap_clear_lock(call: Call, lock: u64) {
+    run(call, |runtime| runtime.clear_lock(call, lock));
 }
