@@ -196,7 +196,8 @@ fn fill(call: Call, to: Address, element: &[u8], count: u64, queue: Queue) -> Re
 /// Exports a call and its `Async` twin, which takes a stream last.
 macro_rules! both_forms {
     ($(
-        $plain:ident $queued:ident ($($argument:ident: $type:ty),*) |$call:ident, $queue:ident| $body:expr;
+        $plain:ident $queued:ident ($($argument:ident: $type:ty),*)
+            |$call:ident, $queue:ident| $body:expr;
     )+) => {$(
         export!(
             #[per_thread("_ptds")]
@@ -259,7 +260,8 @@ both_forms! {
         |call, queue| fill(call, to, &value.to_ne_bytes(), count, queue);
     cuMemsetD32_v2 cuMemsetD32Async (to: Address, value: u32, count: u64)
         |call, queue| fill(call, to, &value.to_ne_bytes(), count, queue);
-    cuMemsetD2D8_v2 cuMemsetD2D8Async (to: Address, pitch: u64, value: u8, width: u64, height: u64)
+    cuMemsetD2D8_v2 cuMemsetD2D8Async
+        (to: Address, pitch: u64, value: u8, width: u64, height: u64)
         |call, queue| fill_rows(call, (to, pitch), &[value], Shape { width, height }, queue);
     cuMemsetD2D16_v2 cuMemsetD2D16Async
         (to: Address, pitch: u64, value: u16, width: u64, height: u64)

@@ -10,7 +10,9 @@ macro_rules! export {
     )+) => {$(
         const _: () = {
             #[allow(clippy::too_many_arguments)]
-            fn body($call: $crate::api::call::Call $(, $argument: $type)*) -> $crate::error::Result {
+            fn body(
+                $call: $crate::api::call::Call $(, $argument: $type)*
+            ) -> $crate::error::Result {
                 let () = $body;
                 Ok(())
             }

@@ -35,7 +35,8 @@ impl EntryPoint {
                 require!(
                     registration::kernel(self.0).is_err(),
                     InvalidHandle,
-                    "the driver does not take a __global__ function's address: use cudaGetFuncBySymbol"
+                    "the driver does not take a __global__ function's address: use \
+                     cudaGetFuncBySymbol"
                 );
                 let function = FUNCTIONS.get(Handle::from_raw(self.0))?;
                 return function

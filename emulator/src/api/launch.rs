@@ -46,7 +46,8 @@ type Request = (Geometry, Handle<Stream>);
 
 thread_local! {
     // What stood between `<<<` and `>>>`. Never dropped: `atexit` handlers may launch kernels.
-    static CHEVRONS: RefCell<ManuallyDrop<Vec<Request>>> = const { RefCell::new(ManuallyDrop::new(Vec::new())) };
+    static CHEVRONS: RefCell<ManuallyDrop<Vec<Request>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 fn geometry(grid: [u32; 3], block: [u32; 3], dynamic_shared: impl Into<u64>) -> Geometry {

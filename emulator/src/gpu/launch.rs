@@ -63,7 +63,8 @@ fn check(function: &Function, geometry: Geometry) -> Result<u32> {
     require!(
         fits(block, MAX_BLOCK) && block.iter().product::<u32>() <= THREADS_PER_BLOCK,
         InvalidConfiguration,
-        "kernel {name}: a block of {block:?}; each size is from 1 to {MAX_BLOCK:?}, with {THREADS_PER_BLOCK} threads at most"
+        "kernel {name}: a block of {block:?}; each size is from 1 to {MAX_BLOCK:?}, with \
+         {THREADS_PER_BLOCK} threads at most"
     );
     let (threads, bound) = (block.iter().product(), function.max_threads());
     require!(
@@ -75,7 +76,8 @@ fn check(function: &Function, geometry: Geometry) -> Result<u32> {
     require!(
         occupancy > 0,
         InvalidValue,
-        "kernel {name}: {dynamic_shared} bytes of dynamic shared memory, and its limit is {}; cudaFuncSetAttribute raises that",
+        "kernel {name}: {dynamic_shared} bytes of dynamic shared memory, and its limit is {}; \
+         cudaFuncSetAttribute raises that",
         function.max_dynamic_shared()
     );
     let resident = occupancy * function.module.context.device.settings.multiprocessors;
@@ -83,7 +85,8 @@ fn check(function: &Function, geometry: Geometry) -> Result<u32> {
     require!(
         !cooperative || blocks <= resident.into(),
         CooperativeTooLarge,
-        "kernel {name}: {blocks} blocks, and {resident} can be resident; EMULATED_GPU_SMS makes the GPU larger"
+        "kernel {name}: {blocks} blocks, and {resident} can be resident; EMULATED_GPU_SMS \
+         makes the GPU larger"
     );
     Ok(resident)
 }

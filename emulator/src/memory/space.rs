@@ -73,7 +73,8 @@ pub fn insert(region: Region) -> Result<Arc<Region>> {
     require!(
         last_overlap(&regions, region.start, region.end()).is_none(),
         InvalidValue,
-        "CUDA already has some of the {} bytes at {:#x}: they are mapped, or were freed while registered",
+        "CUDA already has some of the {} bytes at {:#x}: they are mapped, or were freed while \
+         registered",
         region.len,
         region.start
     );

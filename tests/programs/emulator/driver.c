@@ -10,6 +10,7 @@
 #include "check.h"
 
 #define MIB ((size_t)1 << 20)
+#define BY_FILE CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 #define INVALID(call) CHECK((call) == CUDA_ERROR_INVALID_VALUE)
 
 static const char PTX[] =
@@ -66,7 +67,7 @@ static int attribute(CUdevice_attribute which) {
 
 static CUmemAllocationProp heap_properties(int rdma) {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                 .requestedHandleTypes = BY_FILE,
                                  .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0},
                                  .allocFlags.gpuDirectRDMACapable = rdma};
 }
@@ -119,7 +120,7 @@ static void preconditions(void) {
     properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_NONE;
     OK(cuMemCreate(&handle, 4 * MIB, &properties, 0));
     int file;
-    INVALID(cuMemExportToShareableHandle(&file, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    INVALID(cuMemExportToShareableHandle(&file, handle, BY_FILE, 0));
     range = map(handle, 4 * MIB);
     INVALID(cuMemMap(range, 2 * MIB, 0, handle, 0));
     INVALID(cuMemsetD8(range, 0, 1));
@@ -326,7 +327,7 @@ static void exporter(void) {
     CUdeviceptr heap = new_heap(2 * MIB, &handle);
     int file, status;
     OK(cuMemsetD32(heap, 0, 2));
-    OK(cuMemExportToShareableHandle(&file, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+    OK(cuMemExportToShareableHandle(&file, handle, BY_FILE, 0));
     if (fork() == 0) {
         CHECK(cuInit(0) == CUDA_ERROR_NOT_INITIALIZED);
         dup2(file, 100);
@@ -340,7 +341,7 @@ static void exporter(void) {
 static void importer(void) {
     start(1);
     CUmemGenericAllocationHandle handle;
-    OK(cuMemImportFromShareableHandle(&handle, (void *)100, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    OK(cuMemImportFromShareableHandle(&handle, (void *)100, BY_FILE));
     CUdeviceptr heap = map(handle, 2 * MIB);
     OK(cuMemRelease(handle));
     OK(open_to(1, heap, 2 * MIB));

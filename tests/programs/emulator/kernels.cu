@@ -97,10 +97,10 @@ __global__ void count_together(int *count, int *seen) {
 }
 
 static void groups() {
-    int per_multiprocessor, multiprocessors;
-    OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, count_together, THREADS, 0));
+    int each, multiprocessors;
+    OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, count_together, THREADS, 0));
     OK(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-    int blocks = per_multiprocessor * multiprocessors;
+    int blocks = each * multiprocessors;
     int *count = managed<int>(1), *seen = managed<int>(blocks * THREADS);
     void *arguments[] = {&count, &seen};
     OK(cudaLaunchCooperativeKernel(count_together, blocks, THREADS, arguments));

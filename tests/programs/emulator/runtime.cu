@@ -107,7 +107,8 @@ static void rows() {
     OK(cudaMemset2D(image + 1, pitch, '-', 1, 2));
     OK(cudaMemcpy2D(seen, 3, image, pitch, 3, 2, cudaMemcpyDeviceToHost));
     CHECK(strcmp(seen, "a-cd-f") == 0);
-    CHECK(cudaMemcpy2D(seen, 2, image, pitch, 3, 2, cudaMemcpyDefault) == cudaErrorInvalidPitchValue);
+    CHECK(cudaMemcpy2D(seen, 2, image, pitch, 3, 2, cudaMemcpyDefault) ==
+          cudaErrorInvalidPitchValue);
 }
 
 static void volumes() {
