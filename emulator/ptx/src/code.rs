@@ -94,6 +94,11 @@ pub enum Op {
         from: Box<[Slot]>,
     },
     Atomic(Box<Atomic>),
+    /// `ends` are the destination and the source.
+    BulkCopy {
+        ends: Box<[Access; 2]>,
+        bytes: Slot,
+    },
     Fence {
         order: Order,
         scope: Scope,

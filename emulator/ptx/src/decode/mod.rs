@@ -157,7 +157,9 @@ impl<'a> Decoder<'a> {
             "ld" | "ldu" | "st" => self.load_or_store(mnemonic == "st"),
             "atom" | "red" => self.atomic(mnemonic == "atom"),
             "fence" | "membar" => self.fence(),
-            "prefetch" | "prefetchu" | "createpolicy" | "griddepcontrol" => self.hint(mnemonic),
+            "prefetch" | "prefetchu" | "createpolicy" | "griddepcontrol" | "setmaxnreg" => {
+                self.hint(mnemonic)
+            }
             "cp" => self.copy_async(),
             "mbarrier" => self.memory_barrier(),
             "bar" | "barrier" => self.barrier(),

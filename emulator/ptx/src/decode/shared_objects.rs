@@ -1,45 +1,93 @@
-//! `mbarrier` and `cp.async`, as loads, stores and atomics on shared memory.
+//! `mbarrier` and the asynchronous copies, as loads, stores and atomics on shared memory.
 //!
-//! An mbarrier is one word: its phase in bit 63, the arrivals that each phase expects in bits 32
-//! and up, and those still pending in the low half.
+//! A copy is made at once, so waiting for one does nothing.
 
 use super::{Decoded, Decoder};
 use crate::code::{Access, Atomic, Formula, Mode, Op, Order, SINK, Scope, Slot, Space, ZERO};
 use crate::types::{Class, Type};
 
-const PHASE: u64 = 1 << 63;
+const COUNT: u64 = (1 << 21) - 1;
 
-/// `count` arrivals, of which `leaving` never come again.
-fn arrive(state: u64, count: u64, leaving: u64, _: &Mode) -> u64 {
-    let expected = ((state & !PHASE) >> 32).wrapping_sub(leaving) & 0xf_ffff;
-    match (state as u32).wrapping_sub(count as u32) {
-        0 => !state & PHASE | expected << 32 | expected,
-        pending => state & PHASE | expected << 32 | u64::from(pending),
+/// An mbarrier. In memory it is one word: the phase in bit 63, and below it the three counts.
+struct State {
+    phase: u64,
+    bytes: u64,
+    expected: u64,
+    pending: u64,
+}
+
+impl State {
+    fn word(&self) -> u64 {
+        self.phase << 63
+            | (self.bytes & COUNT) << 42
+            | (self.expected & COUNT) << 21
+            | self.pending & COUNT
     }
+
+    /// Changes the counts, and starts the next phase if nothing is outstanding.
+    fn update(word: u64, change: impl FnOnce(&mut Self)) -> u64 {
+        let mut state = Self {
+            phase: word >> 63,
+            bytes: word >> 42,
+            expected: word >> 21,
+            pending: word,
+        };
+        change(&mut state);
+        if (state.pending | state.bytes) & COUNT == 0 {
+            (state.phase, state.pending) = (!state.phase, state.expected);
+        }
+        state.word()
+    }
+}
+
+/// `count` arrivals, which also announce `bytes` of copies.
+fn arrive(word: u64, count: u64, bytes: u64, _: &Mode) -> u64 {
+    State::update(word, |state| {
+        state.pending = state.pending.wrapping_sub(count);
+        state.bytes = state.bytes.wrapping_add(bytes);
+    })
+}
+
+fn arrive_for_good(word: u64, count: u64, bytes: u64, m: &Mode) -> u64 {
+    let fewer = State::update(word, |state| {
+        state.expected = state.expected.wrapping_sub(count)
+    });
+    arrive(fewer, count, bytes, m)
+}
+
+fn complete(word: u64, _: u64, bytes: u64, m: &Mode) -> u64 {
+    arrive(word, 0, bytes.wrapping_neg(), m)
 }
 
 impl Decoder<'_> {
     pub(super) fn memory_barrier(&mut self) -> Decoded<()> {
-        let names = [
-            "init",
-            "inval",
-            "arrive",
-            "arrive_drop",
-            "test_wait",
-            "try_wait",
-        ];
-        let name = self
+        let answering = self
             .modifiers
-            .one_of(&names)
-            .ok_or_else(|| self.modifiers.unknown())?;
+            .one_of(&["arrive", "arrive_drop", "test_wait", "try_wait"]);
+        let name = answering.or_else(|| {
+            self.modifiers
+                .one_of(&["init", "inval", "expect_tx", "complete_tx"])
+        });
+        let name = name.ok_or_else(|| self.modifiers.unknown())?;
         let (mode, space, order) = (self.typed_mode()?, self.space(), self.order());
         self.scope();
-        let access = self.access(usize::from(!name.starts_with("in")), space, Type::U64)?;
+        let access = self.access(answering.is_some().into(), space, Type::U64)?;
+        let ordered = |usual| Access {
+            order: order.unwrap_or(usual),
+            ..access
+        };
         match name {
             "init" => {
                 let count = self.source(1, Type::U32)?;
-                let state =
-                    self.temporary(&[count], mode, |a, _, _, _| (a & 0xf_ffff) * 0x1_0000_0001);
+                let state = self.temporary(&[count], mode, |count, _, _, _| {
+                    State {
+                        phase: 0,
+                        bytes: 0,
+                        expected: count,
+                        pending: count,
+                    }
+                    .word()
+                });
                 self.ops.push(Op::Store {
                     access,
                     from: [state].into(),
@@ -49,19 +97,40 @@ impl Decoder<'_> {
                 access,
                 from: [ZERO].into(),
             }),
+            "expect_tx" | "complete_tx" => {
+                let (formula, bytes) = (
+                    if name == "expect_tx" {
+                        arrive
+                    } else {
+                        complete
+                    },
+                    self.source(1, Type::U32)?,
+                );
+                self.update_barrier(ordered(Order::Relaxed), formula, [SINK, ZERO, bytes]);
+            }
             "arrive" | "arrive_drop" => {
                 self.modifiers.take("noComplete");
-                let count = if self.operands.len() > 2 {
+                let one = self.constant(1);
+                let given = if self.operands.len() > 2 {
                     self.source(2, Type::U32)?
                 } else {
-                    self.constant(1)
+                    one
                 };
-                let leaving = if name == "arrive" { ZERO } else { count };
-                let access = Access {
-                    order: order.unwrap_or(Order::Release),
-                    ..access
+                let (count, bytes) = if self.modifiers.take("expect_tx") {
+                    (one, given)
+                } else {
+                    (given, ZERO)
                 };
-                self.arrive(access, [self.destination(0)?, count, leaving]);
+                let formula = if name == "arrive" {
+                    arrive
+                } else {
+                    arrive_for_good
+                };
+                self.update_barrier(
+                    ordered(Order::Release),
+                    formula,
+                    [self.destination(0)?, count, bytes],
+                );
             }
             _ => {
                 let has_passed: Formula = if self.modifiers.take("parity") {
@@ -70,12 +139,8 @@ impl Decoder<'_> {
                     |state, token, _, _| (state ^ token) >> 63
                 };
                 let inputs = [self.scratch(), self.source(2, Type::U64)?];
-                let access = Access {
-                    order: order.unwrap_or(Order::Acquire),
-                    ..access
-                };
                 self.ops.push(Op::Load {
-                    access,
+                    access: ordered(Order::Acquire),
                     to: [inputs[0]].into(),
                 });
                 self.finish(&inputs, mode, has_passed)?;
@@ -84,46 +149,55 @@ impl Decoder<'_> {
         Ok(())
     }
 
-    fn arrive(&mut self, access: Access, slots: [Slot; 3]) {
+    fn update_barrier(&mut self, access: Access, formula: Formula, slots: [Slot; 3]) {
         let (mode, elements) = (Mode::default(), vec![slots]);
         self.ops.push(Op::Atomic(Box::new(Atomic {
             access,
-            formula: arrive,
+            formula,
             mode,
             elements,
         })));
     }
 
-    /// The copy is made at once, so waiting for it does nothing.
     pub(super) fn copy_async(&mut self) -> Decoded<()> {
-        if !self.modifiers.take("async") || self.modifiers.take("bulk") {
-            return Err("the emulator has no bulk copies".into());
+        if !self.modifiers.take("async") || self.modifiers.take("tensor") {
+            return Err("the emulator has no tensor or reducing copies".into());
         }
+        let is_bulk = self.modifiers.take("bulk");
         if self
             .modifiers
             .one_of(&["commit_group", "wait_group", "wait_all"])
             .is_some()
         {
+            self.modifiers.take("read");
             return Ok(());
         }
         let space = self.space();
-        if self.modifiers.take("mbarrier") && self.modifiers.take("arrive") {
-            let ty = self.modifiers.ty()?;
-            if self.modifiers.take("noinc") {
-                let access = Access {
-                    order: Order::Release,
-                    ..self.access(0, space, ty)?
-                };
-                let one = self.constant(1);
-                self.arrive(access, [SINK, one, ZERO]);
-            } else {
-                self.ops.push(Op::Fence {
-                    order: Order::Release,
-                    scope: Scope::Block,
-                });
-            }
-            return Ok(());
+        if is_bulk {
+            return self.copy_bulk(space);
         }
+        if !(self.modifiers.take("mbarrier") && self.modifiers.take("arrive")) {
+            return self.copy_element(space);
+        }
+        let ty = self.modifiers.ty()?;
+        if self.modifiers.take("noinc") {
+            let access = Access {
+                order: Order::Release,
+                ..self.access(0, space, ty)?
+            };
+            let one = self.constant(1);
+            self.update_barrier(access, arrive, [SINK, one, ZERO]);
+        } else {
+            self.ops.push(Op::Fence {
+                order: Order::Release,
+                scope: Scope::Block,
+            });
+        }
+        Ok(())
+    }
+
+    /// Copies up to 16 bytes, and fills what the source lacks with zeroes.
+    fn copy_element(&mut self, space: Space) -> Decoded<()> {
         let (hints, size) = (self.cache_hints(), self.immediate(2)?);
         let copied = if self.operands.len() == 3 + hints {
             size
@@ -163,6 +237,31 @@ impl Decoder<'_> {
             access: to,
             from: values.into(),
         });
+        Ok(())
+    }
+
+    fn copy_bulk(&mut self, to_space: Space) -> Decoded<()> {
+        let from_space = self.space();
+        let signals = self.modifiers.take("mbarrier::complete_tx::bytes");
+        let hints = self.cache_hints();
+        self.modifiers.take("bulk_group");
+        self.expect_operands(3 + usize::from(signals) + hints)?;
+        let ends = [
+            self.access(0, to_space, Type::U64)?,
+            self.access(1, from_space, Type::U64)?,
+        ];
+        let bytes = self.source(2, Type::U32)?;
+        self.ops.push(Op::BulkCopy {
+            ends: Box::new(ends),
+            bytes,
+        });
+        if signals {
+            let access = Access {
+                order: Order::Release,
+                ..self.access(3, Space::Shared, Type::U64)?
+            };
+            self.update_barrier(access, complete, [SINK, ZERO, bytes]);
+        }
         Ok(())
     }
 }

@@ -127,6 +127,11 @@ impl<'a> Run<'a> {
             Op::Warp(_) => return Ok(Some(Stop::AtWarpOp)),
             Op::ActiveMask { .. } => return Ok(Some(Stop::AtActiveMask)),
             Op::Fence { order, scope } => self.memory.fence(thread.who, order, scope),
+            Op::BulkCopy { ref ends, bytes } => {
+                let bytes = thread.get(bytes) as u32;
+                self.memory.copy(&mut thread.accessor(), ends, bytes)?;
+                return Ok(self.wrote(thread, round));
+            }
             Op::Call(ref call) => self.call(thread, call)?,
             Op::Trap => return Err(Problem::new(FaultKind::Trap, "it executed a trap")),
             Op::Switch { index, ref targets } => {

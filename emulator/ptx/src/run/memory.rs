@@ -301,6 +301,47 @@ impl<'a> Memory<'a> {
         Ok(changed)
     }
 
+    /// Copies to the first of `ends` from the second, 16 aligned bytes at a time.
+    pub fn copy(
+        &mut self,
+        thread: &mut Accessor,
+        ends: &[Access; 2],
+        bytes: u32,
+    ) -> Result<(), Problem> {
+        if bytes % 16 != 0 {
+            let detail = format!("a bulk copy of {bytes} bytes is not a multiple of 16");
+            return Err(Problem::new(FaultKind::Misaligned, detail));
+        }
+        let slots = &mut [thread.address(&ends[0]), thread.address(&ends[1]), 0, 0, 0];
+        let mut engine = Accessor {
+            who: thread.who,
+            slots,
+            stack: thread.stack,
+        };
+        for offset in (0..bytes).step_by(16) {
+            engine.slots[2] = offset.into();
+            self.load(
+                &mut engine,
+                &Access {
+                    base: 1,
+                    offset: 2,
+                    ..ends[1]
+                },
+                &[3, 4],
+            )?;
+            self.store(
+                &mut engine,
+                &Access {
+                    base: 0,
+                    offset: 2,
+                    ..ends[0]
+                },
+                &[3, 4],
+            )?;
+        }
+        Ok(())
+    }
+
     pub fn fence(&mut self, who: Who, order: Order, scope: Scope) {
         if let Some(weak) = &mut self.weak {
             weak.release(&mut self.backing, who, order, scope);

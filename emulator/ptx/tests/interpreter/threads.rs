@@ -124,6 +124,17 @@ fn an_mbarrier_orders_asynchronous_copies() {
 }
 
 #[test]
+fn an_mbarrier_waits_for_the_bytes_of_a_bulk_copy() {
+    let body = "setp.eq.u32 %p1, %t, 0; setp.eq.u32 %p2, %t, 63;
+        @%p1 mbarrier.init.shared.b64 [gate], 1; st.u32 [%mine+1024], %t; bar.sync 0;
+        @%p1 mbarrier.arrive.expect_tx.shared::cta.b64 _, [gate], 256;
+        @%p2 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [%device+1024], 256, [gate];
+        WAIT: mbarrier.try_wait.parity.shared.b64 %p1, [gate], 0; @!%p1 bra WAIT;
+        ld.shared.u32 %r1, [%r9]";
+    check(64, body, |t| t);
+}
+
+#[test]
 fn threads_of_one_warp_can_wait_for_each_other() {
     // Each waits for the next higher one, so the first to run cannot finish first.
     let body = "sub.u32 %r3, 39, %t;
