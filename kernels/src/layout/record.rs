@@ -285,3 +285,84 @@ impl Record {
         words.map(|word| word << TAG_BITS | u64::from(lap_tag(ticket)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::option::of;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn records() -> impl Strategy<Value = Record> {
+        let offset = || 0..1u64 << PAYLOAD_BITS;
+        let places = (0..1u32 << 24, offset(), offset(), offset(), of(offset()));
+        let choices = (0..7u8, 0..7u32, 1..=8u8, any::<[bool; 3]>());
+        (places, choices, any::<[u64; 2]>()).prop_map(|(places, choices, [value, second])| {
+            let (pe, target, at, len, maybe) = places;
+            let (kind, op, size, [staged, adds, notify]) = choices;
+            let local = if staged {
+                Local::Staging(at)
+            } else {
+                Local::Heap(at)
+            };
+            let signal = maybe.map(|offset| Signal {
+                op: if adds { SignalOp::Add } else { SignalOp::Set },
+                offset,
+                value: second,
+            });
+            let operation = match kind {
+                0 => Operation::Nop,
+                1 => Operation::Fence,
+                2 => Operation::Flush,
+                3 => Operation::Put {
+                    pe,
+                    target,
+                    local,
+                    len,
+                    signal,
+                },
+                4 => Operation::Get {
+                    pe,
+                    target,
+                    local,
+                    len,
+                },
+                5 => Operation::Store {
+                    pe,
+                    target,
+                    value,
+                    len: size,
+                    signal,
+                },
+                _ => Operation::Atomic {
+                    pe,
+                    target,
+                    op: AtomicOp::from_number(op).unwrap(),
+                    width: if adds { 4 } else { 8 },
+                    operand: value,
+                    compare: second,
+                    result: maybe,
+                },
+            };
+            Record { operation, notify }
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn a_record_is_read_whole_or_not_at_all(
+            old in records(), new in records(), ticket in 0..1u64 << 40, late in 0..RECORD_WORDS,
+        ) {
+            let ticket = ticket + RING_SLOTS as u64;
+            let mut words = new.encode(ticket);
+            prop_assert_eq!(Record::decode(words, ticket), Some(new));
+            words[late] = old.encode(ticket - RING_SLOTS as u64)[late];
+            prop_assert_eq!(Record::decode(words, ticket), None);
+        }
+    }
+
+    #[test]
+    fn a_fresh_ring_is_empty() {
+        assert!((0..RING_SLOTS as u64).all(|ticket| Record::decode([0; 6], ticket).is_none()));
+    }
+}

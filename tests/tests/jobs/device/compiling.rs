@@ -1,0 +1,101 @@
+//! What the device library compiles to for real GPUs, and what it costs a kernel.
+
+use symheap_tests::{Job, Program, require, root, toolkit};
+
+const ARCHITECTURES: [&str; 3] = ["sm_80", "sm_90", "sm_100"];
+
+/// The number before `unit` in ptxas's report.
+fn figures<'a>(report: &'a str, unit: &'a str) -> impl Iterator<Item = u32> + 'a {
+    let starts = report.match_indices(unit);
+    starts.map(|(at, _)| {
+        report[..at]
+            .split_whitespace()
+            .last()
+            .unwrap()
+            .parse()
+            .unwrap()
+    })
+}
+
+#[test]
+fn calls_keep_to_their_registers_and_use_no_stack() {
+    require!(Nvcc);
+    let limits = [
+        ("k_int_p", 32),
+        ("k_putmem_nbi", 32),
+        ("k_putmem_block", 40),
+        ("k_quiet", 32),
+        ("k_barrier_all", 40),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    let program = Program::new("nvcc", "device/footprint.cu");
+    let program = program
+        .args([
+            "-arch=sm_90",
+            "-cubin",
+            "-Xptxas=-v",
+            "--keep",
+            "--keep-dir",
+        ])
+        .arg(folder.path());
+    let output = program.job(&folder.path().join("out.cubin")).passes();
+    for (kernel, limit) in limits {
+        let (_, report) = output
+            .stderr
+            .split_once(&format!("entry function '{kernel}'"))
+            .expect(kernel);
+        let registers = figures(report, " registers").next().unwrap();
+        assert!(
+            registers <= limit,
+            "{kernel} may use {limit} registers: {output}"
+        );
+    }
+    assert_eq!(
+        figures(&output.stderr, " bytes stack frame").max(),
+        Some(0),
+        "{output}"
+    );
+
+    let ptx = std::fs::read_to_string(folder.path().join("footprint.ptx")).unwrap();
+    let (_, kernel) = ptx.split_once(".entry k_putmem_block").unwrap();
+    let lines = kernel.split_once("\n}").unwrap().0.lines().map(str::trim);
+    let wide = lines.filter(|line| {
+        line.contains(".v2.u64") || line.contains(".v4.u32") || line.contains(".v2.b64")
+    });
+    let accesses: String = wide.map(|line| &line[..1]).collect();
+    assert!(
+        accesses.contains("llllssss"),
+        "the 16-byte loop is not unrolled: {accesses}"
+    );
+}
+
+/// The built-in kernel holds every path of the library.
+#[test]
+fn the_builtin_kernel_assembles_as_ptx_8() {
+    require!(Nvcc);
+    let folder = tempfile::tempdir().unwrap();
+    for architecture in ["sm_75"].into_iter().chain(ARCHITECTURES) {
+        let job = Job::command(toolkit::nvcc().unwrap()).args(["-cubin", "-arch", architecture]);
+        let job = job.arg(root().join("kernels/builtin/command.ptx"));
+        job.arg("-o").arg(folder.path().join("out.cubin")).passes();
+    }
+}
+
+#[test]
+fn jacobi_compiles_for_each_gpu_without_warnings() {
+    require!(Nvcc);
+    let ways = [
+        &["-std=c++17"][..],
+        &["-std=c++20", "-rdc=true"],
+        &["-std=c++20"],
+    ];
+    for (architecture, way) in ARCHITECTURES.into_iter().zip(ways) {
+        let program = Program::new("nvcc", root().join("examples/jacobi/jacobi.cu"));
+        let warnings = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"];
+        program
+            .args(["-arch", architecture])
+            .args(way)
+            .args(warnings)
+            .build();
+    }
+}
