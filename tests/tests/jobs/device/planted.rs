@@ -90,7 +90,9 @@ fn program() -> PathBuf {
         text.hash(&mut hasher);
         files::write(&copy.join(name), text.as_bytes(), files::DATA).unwrap();
     }
-    let program = Program::cuda("device/planted.cu").arg("-I").arg(copy);
+    let program = Program::cuda("device/planted.cu")
+        .arg("-include")
+        .arg(copy.join("nvshmem.h"));
     program
         .arg(format!("-DHEADERS={}", hasher.finish()))
         .build()
