@@ -8,6 +8,7 @@ namespace device {
 
 // There is no staging area to report to, so this borrows the driver's message for assert.
 SYMHEAP_FAST void report_unbound(const char *call) {
+#ifdef __CUDA_ARCH__  // Only the device pass declares these functions.
   const char *message =
       "symheap is not initialised for this kernel: call init, pick a GPU, and allocate GPU memory "
       "or call barrier_all before launching it; for a module loaded through the driver API, call "
@@ -16,6 +17,7 @@ SYMHEAP_FAST void report_unbound(const char *call) {
   __assertfail(message, "symheap", 0, call, sizeof(char));
 #else
   __assert_fail(message, "symheap", 0, call);
+#endif
 #endif
 }
 
