@@ -308,7 +308,7 @@ impl<'a> Memory<'a> {
         ends: &[Access; 2],
         bytes: u32,
     ) -> Result<(), Problem> {
-        if bytes % 16 != 0 {
+        if !bytes.is_multiple_of(16) {
             let detail = format!("a bulk copy of {bytes} bytes is not a multiple of 16");
             return Err(Problem::new(FaultKind::Misaligned, detail));
         }
