@@ -21,14 +21,14 @@ use crate::{Error, Failure, Options};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Introduction {
-    pub host: Host,
+struct Introduction {
+    host: Host,
     /// The root's alone.
-    pub secret: Option<Secret>,
+    secret: Option<Secret>,
 }
 
 /// Where a PE listens for other hosts, or why it cannot take part.
-pub(crate) type Listening = Result<Vec<Endpoint>, Failure>;
+type Listening = Result<Vec<Endpoint>, Failure>;
 
 /// What a PE knows after the first exchange.
 pub(crate) struct Neighbourhood {
@@ -102,12 +102,12 @@ pub(crate) fn wire_up(
 }
 
 /// The PEs whose introductions this one reads: its neighbours, then the root.
-pub(crate) fn introduced_to(place: Place) -> Vec<u32> {
+fn introduced_to(place: Place) -> Vec<u32> {
     place.neighbours().chain([0]).collect()
 }
 
 impl Neighbourhood {
-    pub fn new(
+    fn new(
         place: Place,
         mine: Introduction,
         mut introductions: Vec<Introduction>,
@@ -127,7 +127,7 @@ impl Neighbourhood {
         })
     }
 
-    pub fn spans_hosts(&self) -> bool {
+    fn spans_hosts(&self) -> bool {
         self.neighbours
             .iter()
             .any(|(_, host)| host.network != self.host.network)
@@ -144,7 +144,7 @@ impl Neighbourhood {
         }
     }
 
-    pub fn plan(&self, records: Vec<Listening>, own: &[Address]) -> Vec<Planned> {
+    fn plan(&self, records: Vec<Listening>, own: &[Address]) -> Vec<Planned> {
         let plan = |((rank, host), record): (&(u32, Host), Listening)| {
             let route = record.map(|endpoints| {
                 if host.network == self.host.network {

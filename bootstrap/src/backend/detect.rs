@@ -65,3 +65,65 @@ fn is_allocation_shell(environment: Environment<'_>) -> bool {
         && environment("SLURM_PROCID").is_none_or(|rank| rank == "0")
         && step.is_none_or(|step| step >= FIRST_SPECIAL_STEP)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn detect_in(variables: &str) -> Result<Detected, String> {
+        let value = |name: &str| {
+            variables
+                .split(' ')
+                .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        };
+        detect(&|name| value(name).map(str::to_owned))
+    }
+
+    #[test]
+    fn the_innermost_launcher_wins() {
+        let cases = [
+            (
+                "PMI_FD=5 PMIX_RANK=0 PMIX_NAMESPACE=a OMPI_COMM_WORLD_SIZE=2",
+                Detected::Pmix,
+            ),
+            (
+                "PMI_FD=5 PMIX_RANK=0 PMIX_NAMESPACE=a MPI_LOCALNRANKS=2",
+                Detected::Pmi,
+            ),
+            (
+                "_SYMHEAP_SOCKET=5:1 SLURM_STEP_NUM_TASKS=4 OMPI_COMM_WORLD_SIZE=4",
+                Detected::Own,
+            ),
+            ("_SYMHEAP_SOCKET=5:1 PMI_PORT=a:1", Detected::Pmi),
+            ("SLURM_JOB_ID=1 SLURM_NTASKS=4", Detected::Nothing),
+            (
+                "SLURM_JOB_ID=1 SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_STEP_ID=4294967290",
+                Detected::Nothing,
+            ),
+            ("SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1", Detected::Nothing),
+            ("WORLD_SIZE=4 PMI_FD=", Detected::Nothing),
+        ];
+        for (variables, expected) in cases {
+            assert_eq!(detect_in(variables), Ok(expected), "{variables}");
+        }
+    }
+
+    #[test]
+    fn several_ranks_with_no_exchange_are_refused() {
+        for variables in [
+            "SLURM_STEP_NUM_TASKS=4",
+            "SLURM_NTASKS=4 SLURM_PROCID=0",
+            "SLURM_JOB_ID=1 SLURM_NTASKS=4 SLURM_PROCID=3",
+            "SLURM_JOB_ID=1 SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_STEP_ID=0",
+            "OMPI_COMM_WORLD_SIZE=4",
+            "PMI_SIZE=4",
+            "WORLD_SIZE=4 TORCHELASTIC_RUN_ID=a",
+        ] {
+            let refusal = detect_in(variables).unwrap_err();
+            assert!(
+                refusal.contains("one of 4") && refusal.contains("--mpi=pmix"),
+                "{refusal}"
+            );
+        }
+    }
+}

@@ -64,3 +64,54 @@ pub(crate) fn choose_address(hosts: &[Reach], mine: usize) -> Option<IpAddr> {
         .max_by_key(|address| merit(address))
         .map(|address| address.ip)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each host is its addresses, all in /24 subnets.
+    fn choices(hosts: &[&str], worked: &str, failed: &str) -> String {
+        let ips =
+            |list: &str| Vec::from_iter(list.split_whitespace().map(|ip| ip.parse().unwrap()));
+        let host = |list: &&str| Reach {
+            addresses: ips(list)
+                .into_iter()
+                .map(|ip| Address { ip, prefix: 24 })
+                .collect(),
+            ..Reach::default()
+        };
+        let mut hosts: Vec<Reach> = hosts.iter().map(host).collect();
+        (hosts[1].worked, hosts[1].failed) = (ips(worked), ips(failed));
+        Vec::from_iter(
+            (0..hosts.len()).map(|host| choose_address(&hosts, host).unwrap().to_string()),
+        )
+        .join(" ")
+    }
+
+    #[test]
+    fn an_address_that_every_host_has_is_never_chosen() {
+        let hosts = ["172.17.0.1 10.0.1.1", "172.17.0.1 10.0.2.1"];
+        assert_eq!(
+            choices(&hosts, "10.0.1.1 10.0.2.1", ""),
+            "10.0.1.1 10.0.2.1"
+        );
+    }
+
+    #[test]
+    fn a_subnet_of_all_hosts_beats_a_link_between_two() {
+        let hosts = ["10.9.0.1 10.0.0.1", "10.9.0.2 10.0.0.2", "10.0.0.3"];
+        assert_eq!(
+            choices(&hosts, "10.9.0.1 10.9.0.2", ""),
+            "10.0.0.1 10.0.0.2 10.0.0.3"
+        );
+    }
+
+    #[test]
+    fn a_route_that_worked_beats_a_subnet_that_did_not() {
+        let hosts = ["10.9.0.1 10.0.1.1", "10.9.0.2 10.0.2.1"];
+        assert_eq!(
+            choices(&hosts, "10.0.1.1 10.0.2.1", "10.9.0.1"),
+            "10.0.1.1 10.0.2.1"
+        );
+    }
+}

@@ -29,12 +29,12 @@ impl Address {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Interface {
-    pub name: String,
-    pub address: Address,
-    pub is_loopback: bool,
+struct Interface {
+    name: String,
+    address: Address,
+    is_loopback: bool,
     /// In Mb/s; 0 if unknown, or if there is no device behind it.
-    pub speed: u32,
+    speed: u32,
 }
 
 impl fmt::Display for Interface {
@@ -96,10 +96,7 @@ fn speed(name: &str) -> Option<u32> {
         .ok()
 }
 
-pub(super) fn select(
-    interfaces: &[Interface],
-    setting: Option<&str>,
-) -> Result<Vec<Address>, String> {
+fn select(interfaces: &[Interface], setting: Option<&str>) -> Result<Vec<Address>, String> {
     let setting = setting.map(str::trim).filter(|setting| !setting.is_empty());
     let excluded = setting.and_then(|setting| setting.strip_prefix('^'));
     let position = |list: &str, interface| {
@@ -156,4 +153,75 @@ fn matches(item: &str, interface: &Interface) -> bool {
         return Address { ip, prefix }.subnet_contains(interface.address.ip);
     }
     item == interface.name || item.parse() == Ok(interface.address.ip)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn host() -> Vec<Interface> {
+        let interface = |(name, ip, prefix, speed): (&str, &str, u8, u32)| {
+            let address = Address {
+                ip: ip.parse().unwrap(),
+                prefix,
+            };
+            Interface {
+                name: name.to_owned(),
+                address,
+                is_loopback: address.ip.is_loopback(),
+                speed,
+            }
+        };
+        [
+            ("lo", "127.0.0.1", 8, 0),
+            ("docker0", "172.17.0.1", 16, 0),
+            ("eth0", "fd00::1", 64, 1000),
+            ("eth0", "10.0.0.1", 24, 1000),
+            ("ib0", "10.1.0.1", 24, 400_000),
+        ]
+        .map(interface)
+        .to_vec()
+    }
+
+    #[test]
+    fn the_setting_selects_and_orders() {
+        let cases = [
+            (None, "10.1.0.1 10.0.0.1 172.17.0.1 fd00::1"),
+            (Some("eth0"), "10.0.0.1 fd00::1"),
+            (Some("docker0, ib*"), "172.17.0.1 10.1.0.1"),
+            (Some("^ib0,docker*"), "10.0.0.1 fd00::1"),
+            (Some("10.0.0.0/16,fd00::1"), "10.0.0.1 fd00::1"),
+            (Some("lo"), "127.0.0.1"),
+        ];
+        for (setting, expected) in cases {
+            let chosen = select(&host(), setting).unwrap();
+            assert_eq!(
+                Vec::from_iter(chosen.iter().map(|it| it.ip.to_string())).join(" "),
+                expected
+            );
+        }
+        let error = select(&host(), Some("eth")).unwrap_err();
+        assert!(
+            error.contains("SYMHEAP_INTERFACE=eth ") && error.contains("ib0 (10.1.0.1/24)"),
+            "{error}"
+        );
+        assert!(
+            select(&host()[..1], None)
+                .unwrap_err()
+                .contains("no network interface")
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn a_list_and_its_negation_split_the_interfaces(list in "((eth0|ib|10\\.0\\.0\\.0|fd00::|[^^\\s])(\\*|/[0-9]{1,3})?,?){1,4}") {
+            let outside = &host()[1..];
+            let [included, excluded] = [list.clone(), format!("^{list}")].map(|it| select(outside, Some(&it)).unwrap_or_default());
+            prop_assert!(outside.iter().all(|it| included.contains(&it.address) != excluded.contains(&it.address)));
+        }
+    }
 }

@@ -8,6 +8,8 @@ mod node;
 mod shape;
 
 pub(crate) use blob::{Blob, pack, unpack};
+#[cfg(test)]
+pub(crate) use message::Step;
 pub(crate) use message::{Message, Pattern};
 pub(crate) use names::Names;
 pub(crate) use node::{Loss, Node, Output};

@@ -1,0 +1,104 @@
+//! Only holders of the token get through a gate, and nobody else holds them up.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::network::{Address, Gate, Hello, Listener, Route};
+use crate::secret::{Secret, random};
+use crate::thread::runtime;
+
+const SECRET: Secret = Secret([7; 32]);
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn listen() -> (Vec<Listener>, SocketAddr) {
+    let loopback = Address {
+        ip: Ipv4Addr::LOCALHOST.into(),
+        prefix: 8,
+    };
+    let (listeners, endpoints) = Listener::remote_on_each(&[loopback]).unwrap();
+    (listeners, (loopback.ip, endpoints[0].port).into())
+}
+
+#[test]
+fn strangers_are_dropped_while_a_member_gets_in() {
+    let (listeners, address) = listen();
+    let greetings = [
+        random::<200>().unwrap().to_vec(),
+        [0xff; 4096].to_vec(),
+        Hello::new(&Secret([8; 32]), 1, 0).unwrap().0.to_vec(),
+        Hello::new(&SECRET, 1, 5).unwrap().0.to_vec(),
+        Hello::new(&SECRET, 1, 0).unwrap().0[..Hello::LEN - 1].to_vec(),
+    ];
+    let silence = std::iter::repeat_n(Vec::new(), 100);
+    let call = |greeting: Vec<u8>| {
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.write_all(&greeting).unwrap();
+        stream.set_nonblocking(true).unwrap();
+        stream
+    };
+    let strangers: Vec<TcpStream> = greetings.into_iter().chain(silence).map(call).collect();
+    runtime().unwrap().block_on(async {
+        let mut gate = Gate::open(listeners, SECRET, 0);
+        let route = Route::Remote(vec![address]);
+        let _member = timeout(PATIENCE, route.dial(SECRET, 3, 0))
+            .await
+            .unwrap()
+            .unwrap();
+        assert_eq!(gate.next().await.0, 3);
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        // Those that are still connected were not waited for, and there are few of them.
+        let is_held = |mut stranger: &TcpStream| match stranger.read(&mut [0]) {
+            Ok(count) => {
+                assert_eq!(count, 0, "a stranger got an answer");
+                false
+            }
+            Err(error) => error.kind() == std::io::ErrorKind::WouldBlock,
+        };
+        let held: Vec<bool> = strangers.iter().map(is_held).collect();
+        assert!(!held[..70].contains(&true) && held[100], "{held:?}");
+    });
+}
+
+#[test]
+fn a_listener_without_the_token_is_passed_over() {
+    let impostor = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let mute = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let (listeners, address) = listen();
+    let route = Route::Remote(vec![
+        impostor.local_addr().unwrap(),
+        mute.local_addr().unwrap(),
+        address,
+    ]);
+    let answering = std::thread::spawn(move || {
+        let (mut stream, _) = impostor.accept().unwrap();
+        let mut hello = [0; Hello::LEN];
+        stream.read_exact(&mut hello).unwrap();
+        // Its best guess is the caller's own tag.
+        stream.write_all(&hello[Hello::LEN - 16..]).unwrap();
+    });
+    runtime().unwrap().block_on(async {
+        let mut gate = Gate::open(listeners, SECRET, 0);
+        let _stream = timeout(PATIENCE, route.dial(SECRET, 3, 0))
+            .await
+            .unwrap()
+            .unwrap();
+        assert_eq!(timeout(PATIENCE, gate.next()).await.unwrap().0, 3);
+    });
+    answering.join().unwrap();
+}
+
+#[test]
+fn debug_output_shows_no_token() {
+    let shown = format!(
+        "{SECRET:?} {:?}",
+        crate::Source::UniqueId {
+            id: crate::UniqueId([7; 128]),
+            rank: 0,
+            size: 1
+        }
+    );
+    assert!(!shown.contains('7'), "{shown}");
+}
