@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use super::idle::Round;
+use super::idle::{Meetings, Round};
 use super::interpret::{FULL_TURN, Stop};
 use super::thread::{Thread, Who};
 use super::warp::{self, Warp, lanes};
@@ -30,6 +30,7 @@ pub struct Block<'a> {
     warps: Vec<Warp>,
     gates: [Gate; BARRIERS],
     live_warps: u32,
+    meetings: Meetings,
 }
 
 /// The barrier that a lane in `at_barrier` waits at.
@@ -86,6 +87,7 @@ impl<'a> Block<'a> {
                 .collect(),
             gates: Default::default(),
             live_warps: 0,
+            meetings: Meetings::default(),
         }
     }
 
@@ -145,7 +147,7 @@ impl<'a> Block<'a> {
             Some(weak) => (weak.random.below(32), 1 + weak.random.below(32)),
             None => (0, FULL_TURN),
         };
-        let before = warp.ready;
+        let (before, waiters) = (warp.ready, round.waiters);
         for lane in lanes(before.rotate_right(shuffle)).map(|lane| (lane + shuffle as usize) % 32) {
             let (thread, bit) = (&mut threads[lane], 1 << lane);
             if thread.wakes_at.is_some_and(|time| time > now) {
@@ -164,21 +166,25 @@ impl<'a> Block<'a> {
             }
             warp.ready &= !bit;
         }
+        if round.waiters > waiters {
+            (warp.meetings, self.meetings) = Default::default();
+        }
         if warp.ready == before {
             return Ok(());
         }
         warp.answer_active_masks(threads);
-        warp.complete_ops(threads);
+        warp.complete_ops(threads, round);
         if warp.live == 0 {
             self.live_warps -= 1;
-            (0..BARRIERS).for_each(|name| self.open_if_complete(name, run));
+            (0..BARRIERS).for_each(|name| self.open_if_complete(name, run, round));
         } else if warp.at_barrier == warp.live {
-            self.arrive(index, run);
+            warp.meetings = Meetings::default();
+            self.arrive(index, run, round);
         }
         Ok(())
     }
 
-    fn arrive(&mut self, index: usize, run: &mut Run) {
+    fn arrive(&mut self, index: usize, run: &mut Run, round: &mut Round) {
         let (warp, threads) = (&mut self.warps[index], &self.threads[32 * index..]);
         let mut waiting = lanes(warp.live).map(|lane| &threads[lane]);
         let first = &threads[warp.live.trailing_zeros() as usize];
@@ -200,15 +206,16 @@ impl<'a> Block<'a> {
         } else {
             gate.held |= 1 << index;
         }
-        self.open_if_complete(name, run);
+        self.open_if_complete(name, run, round);
     }
 
-    fn open_if_complete(&mut self, name: usize, run: &mut Run) {
+    fn open_if_complete(&mut self, name: usize, run: &mut Run, round: &mut Round) {
         let gate = self.gates[name];
         if gate.arrived_warps < gate.expected_warps.unwrap_or(self.live_warps) {
             return;
         }
         self.gates[name] = Gate::default();
+        self.meetings.count(round);
         run.memory.gather_departed(self.threads[0].who.seat);
         for index in lanes(gate.held) {
             let warp = &mut self.warps[index];

@@ -38,6 +38,18 @@ impl Watch {
     }
 }
 
+/// How often a group of threads has met since one of them last waited. A group that meets
+/// again and again with nobody polling is computing, though it may store nothing.
+#[derive(Clone, Copy, Default)]
+pub struct Meetings(u32);
+
+impl Meetings {
+    pub fn count(&mut self, round: &mut Round) {
+        self.0 = self.0.saturating_add(1);
+        round.progressed |= self.0 > 32;
+    }
+}
+
 /// What one pass over all resident threads came to.
 #[derive(Default)]
 pub struct Round {

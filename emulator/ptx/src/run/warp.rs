@@ -1,5 +1,6 @@
 //! The state of a warp's lanes, and the instructions that they execute together.
 
+use super::idle::{Meetings, Round};
 use super::thread::Thread;
 use crate::code::{Op, Reduction, Shuffle, WarpKind, WarpOp};
 
@@ -11,6 +12,7 @@ pub struct Warp {
     pub at_barrier: u32,
     pub at_warp_op: u32,
     pub at_active_mask: u32,
+    pub meetings: Meetings,
 }
 
 /// The positions of the set bits, lowest first.
@@ -57,7 +59,7 @@ impl Warp {
     }
 
     /// Executes each warp op for which all members that have not exited are waiting.
-    pub fn complete_ops(&mut self, threads: &mut [Thread]) {
+    pub fn complete_ops(&mut self, threads: &mut [Thread], round: &mut Round) {
         for first in lanes(self.at_warp_op) {
             if self.at_warp_op & 1 << first == 0 {
                 continue;
@@ -74,6 +76,7 @@ impl Warp {
                 if kind != WarpKind::Sync {
                     execute(kind, group, threads);
                 }
+                self.meetings.count(round);
                 self.at_warp_op &= !group;
                 self.ready |= group;
             }

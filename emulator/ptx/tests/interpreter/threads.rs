@@ -243,6 +243,22 @@ fn kernels_that_only_wait_leave_the_cpu_alone() {
 }
 
 #[test]
+fn a_block_that_computes_is_not_slowed_by_one_that_waits() {
+    for meet in ["bar.sync 0", "shfl.sync.idx.b32 %r2, %t, 0, 31, -1"] {
+        let body = format!(
+            "mov.u32 %r1, 0; setp.eq.u32 %p1, %b, 0; @%p1 bra WAIT;
+            WORK: {meet}; add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 2000; @%p1 bra WORK;
+            st.volatile.u32 [%device], 1;
+            WAIT: ld.volatile.u32 %r1, [%device]; setp.eq.u32 %p1, %r1, 0; @%p1 bra WAIT;"
+        );
+        let status = Path::new("/proc/thread-self/status");
+        let before = voluntary_switches(status);
+        run(&file("", &body), [2, 64], Strong);
+        assert!(voluntary_switches(status) - before < 1000, "{meet}");
+    }
+}
+
+#[test]
 fn nanosleep_sleeps_and_the_timer_shows_it() {
     let body = "mov.u64 %d1, %globaltimer; nanosleep.u32 900000; mov.u64 %d2, %globaltimer;
         sub.u64 %d1, %d2, %d1; min.u64 %d1, %d1, 900000; st.u64 [%device], %d1;";
