@@ -167,7 +167,7 @@ unsafe extern "C" fn symheap_watch(
                     .add(offset as usize)
                     .copy_to(operand.as_mut_ptr(), width as usize)
             };
-            Ok(condition.met(index, u64::from_le_bytes(operand))?.is_some())
+            Ok::<_, symheap::Error>(condition.met(index, u64::from_le_bytes(operand))?.is_some())
         };
 
         // An empty set would keep "any" and "some" waiting for ever.

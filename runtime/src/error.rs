@@ -24,11 +24,18 @@ pub enum ErrorKind {
 }
 
 /// An error whose text names the PE, its host, the call, the cause and the remedy.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+/// The text alone, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,

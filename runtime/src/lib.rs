@@ -1,5 +1,39 @@
-//! GPU-initiated one-sided communication over a symmetric heap.
+//! One-sided communication over a symmetric heap, from Rust programs and from their CUDA kernels.
+//!
+//! A job is a set of processes, its PEs, that `symheap run`, `srun` or `mpirun` starts. They
+//! allocate [`Array`]s together, and each may then read and write the others' copies, with no
+//! call on the other side. The semantics are those of OpenSHMEM 1.5.
+//!
+//! ```
+//! use symheap::Signal;
+//!
+//! fn main() -> symheap::Result<()> {
+//!     let world = symheap::init()?;
+//!     let next = (world.my_pe() + 1) % world.n_pes();
+//!     let (inbox, flags) = (world.alloc::<f64>(3)?, world.alloc::<u64>(1)?);
+//!     let arrived = flags.atomic(0)?;
+//!
+//!     inbox.put_signal(&[1.0, 2.0, 3.0], &arrived, Signal::Set(1), next)?;
+//!     arrived.wait_until(|flag| flag == 1)?;
+//!     assert_eq!(inbox.to_vec()?, [1.0, 2.0, 3.0]);
+//!     world.finalize()
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | join and leave the job, allocate, order and complete puts | [`init`], [`World`] |
+//! | put and get | [`Slice`]; [`Scope`] to overlap them |
+//! | use atomics, signals and waits | [`Atomic`] |
+//! | run collectives | [`Team`] |
+//! | launch kernels that communicate | [`Gpu`], [`Stream`] |
+//! | test with several PEs | [`testing`] |
+//!
+//! A call that is *collective* must be made by every PE, in the same order. Once the job has
+//! failed, every call that communicates returns the cause, and every wait ends with it.
 
+#[warn(missing_docs)]
+mod api;
 mod atomics;
 mod backoff;
 mod collectives;
@@ -19,7 +53,13 @@ mod runtime;
 mod settings;
 mod teams;
 
+pub use api::{
+    Array, Atomic, Comparison, Destination, Device, Gpu, Host, Memory, Number, Reduction, Scope,
+    Signal, Slice, Source, Stream, Team, Word, World, init, testing,
+};
 pub use error::{Error, ErrorKind, Result};
+// Their types are in our signatures, so programs need these very versions.
+pub use {bytemuck, cudarc, half};
 
 /// For symheap's own crates. Any release may change it.
 #[doc(hidden)]

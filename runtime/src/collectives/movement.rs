@@ -199,9 +199,10 @@ impl Runtime {
         let len = self.bytes(call, count, size)?;
         let total = self.bytes(call, members, len)?;
         let extent = |stride| {
-            Ok(self
-                .bytes(call, stride as usize, total.saturating_sub(size))?
-                .saturating_add(size.min(total)))
+            Ok::<_, crate::Error>(
+                self.bytes(call, stride as usize, total.saturating_sub(size))?
+                    .saturating_add(size.min(total)),
+            )
         };
         let to = self.array(call, dest, extent(dest_stride)?)?;
         self.array(call, source, extent(source_stride)?)?;

@@ -94,6 +94,11 @@ pub(super) fn unbind_all(context: &Context) {
 pub enum Module {
     Module(CUmodule),
     Library(CUlibrary),
+    /// A module whose handle is hidden, as cudarc's is: where its state lies.
+    State {
+        address: u64,
+        size: usize,
+    },
 }
 
 impl Module {
@@ -105,6 +110,13 @@ impl Module {
         // SAFETY: the caller vouches for the handle; the copies stay within the symbol.
         unsafe {
             let found = stream.context().with(|| match self {
+                Self::State {
+                    address: at,
+                    size: len,
+                } => {
+                    (address, size) = (at, len);
+                    Ok(())
+                }
                 Self::Module(module) => cu!(cuModuleGetGlobal_v2(
                     &mut address,
                     &mut size,

@@ -112,6 +112,17 @@ pub(super) fn current_device() -> Option<CUdevice> {
     }
 }
 
+/// The ordinal of this thread's GPU or, if it has none, of the GPU that is next in turn for the
+/// PE with this number on its host.
+pub(crate) fn usual_device(node_pe: usize) -> std::result::Result<usize, String> {
+    let mut count = 0;
+    // SAFETY: the driver is initialised, and the pointer is to a local.
+    load()
+        .and_then(|()| unsafe { cu!(cuDeviceGetCount(&mut count)) })
+        .map_err(|error| error.to_string())?;
+    Ok(current_device().map_or(node_pe % count.max(1) as usize, |device| device as usize))
+}
+
 pub(crate) fn has_current_context() -> bool {
     current_device().is_some()
 }

@@ -27,8 +27,8 @@ use crate::place::Span;
 use crate::runtime::Runtime;
 pub(crate) use bind::has_binders;
 pub use bind::{Binder, Module, register_binder, unregister_binder};
-pub(crate) use driver::has_current_context;
 use driver::{Context, Stream};
+pub(crate) use driver::{has_current_context, usual_device};
 pub(crate) use placement::Registration;
 
 /// Copies to and from GPU memory, on a stream of its own that waits for none of the program's.

@@ -3,3 +3,4 @@
 mod command;
 mod device;
 mod emulator;
+mod rust;

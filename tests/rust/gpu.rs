@@ -1,0 +1,152 @@
+//! The Rust interface on emulated GPUs.
+
+use symheap::cudarc::driver::{LaunchConfig, PushKernelArg};
+use symheap::{Comparison, ErrorKind, Reduction, Result, Signal, World, testing};
+use symheap_tests::{prefix, require, root, toolkit};
+
+fn on_gpus(n_pes: usize, transport: &str) -> testing::Job {
+    testing::Job::new(n_pes)
+        .emulate_gpu()
+        .env("PATH", prefix().join("bin"))
+        .env(xtask::install::STAGED, prefix())
+        .env("SYMHEAP_TRANSPORT", transport)
+}
+
+#[track_caller]
+fn on_each_transport(n_pes: usize, body: impl Fn(&World) -> Result<()>) {
+    for transport in ["shm", "tcp"] {
+        on_gpus(n_pes, transport).run(&body);
+    }
+}
+
+#[test]
+fn the_host_uses_device_arrays_as_it_does_its_own() {
+    on_each_transport(3, |world| {
+        let (me, gpu) = (world.my_pe(), world.gpu()?);
+        let (left, right) = ((me + 2) % 3, (me + 1) % 3);
+        let (a, b) = (gpu.alloc::<u32>(1000)?, gpu.alloc::<u32>(1000)?);
+        let (on_host, flags) = (world.alloc::<u32>(1000)?, gpu.alloc::<u64>(2)?);
+        let data = |pe| Vec::from_iter((0..1000).map(|index| 1000 * pe as u32 + index));
+
+        a.write(&data(me))?;
+        b.put_signal(&a, &flags.atomic(0)?, Signal::Add(1), right)?;
+        flags.atomic(0)?.wait_until(|flag| flag == 1)?;
+        assert_eq!(b.to_vec()?, data(left));
+        world.scope(|scope| scope.put(&on_host, &a, right))?;
+        flags.atomic(1)?.fetch_add(5, 0)?;
+        world.barrier()?;
+        assert_eq!(on_host.to_vec()?, data(left));
+        assert_eq!(flags.get_one(1, 0)?, 15);
+
+        world.reduce(&b, &a, Reduction::Max)?;
+        assert_eq!(b.to_vec()?, data(2));
+        world.broadcast(&a, 1)?;
+        assert_eq!(a.to_vec()?, data(1));
+        drop(a);
+        assert_eq!(world.gpu()?.alloc::<u32>(1000)?.to_vec()?, [0; 1000]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stream_runs_transfers_and_collectives_in_order() {
+    on_each_transport(3, |world| {
+        let (me, gpu) = (world.my_pe(), world.gpu()?);
+        let (left, right) = ((me + 2) % 3, (me + 1) % 3);
+        let stream = gpu.stream(&gpu.context().new_stream()?)?;
+        let (array, flags) = (gpu.alloc::<i32>(30)?, gpu.alloc::<u64>(2)?);
+        let rows: Vec<_> = array.chunks(3).collect();
+        let row = |pe: usize| [1, 2, 3].map(|index| index - 10 * pe as i32);
+        let (first, second) = (flags.atomic(0)?, flags.atomic(1)?);
+        let ends = world.split(0..3, 2)?;
+        rows[0].write(&row(me))?;
+        world.barrier()?;
+
+        stream.put_signal(&rows[1], &rows[0], &first, Signal::Set(7), right)?;
+        stream.wait_until(&first, Comparison::Gt(6))?;
+        stream.put(&rows[2], &rows[1], right)?;
+        stream.quiet()?;
+        stream.signal(&second, Signal::Add(1), right)?;
+        stream.wait_until(&second, Comparison::Eq(1))?;
+        stream.get(&rows[0], &rows[3], left)?;
+        stream.reduce(world, &rows[4], &rows[2], Reduction::Min)?;
+        stream.all_to_all(world, &rows[5], &rows[0])?;
+        stream.all_gather(world, &rows[6], &rows[0].slice(..1)?)?;
+        stream.reduce_scatter(world, &rows[7].slice(..1)?, &rows[0], Reduction::Sum)?;
+        stream.barrier(world)?;
+        if let Some(ends) = &ends {
+            stream.broadcast(ends, &rows[0], 1)?;
+        }
+        let refusal = stream.put(&rows[8], &rows[0], 3).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::InvalidArgument, "{refusal}");
+        stream.synchronize()?;
+
+        let column = |index: usize| [0, 1, 2].map(|pe| row(pe)[index]);
+        let sum = column(me).iter().sum();
+        let expected = [
+            row([2, 1, 2][me]),
+            row(left),
+            row(right),
+            row(left),
+            row(2),
+            column(me),
+            column(0),
+            [sum, 0, 0],
+            [0; 3],
+            [0; 3],
+        ];
+        assert_eq!(array.to_vec()?, expected.concat());
+        Ok(())
+    });
+}
+
+/// The PTX of tests/rust/arguments.cu. The test compiles it; its PEs only read it.
+fn ptx() -> String {
+    let file = symheap_tests::target().join("tmp/rust_arguments.ptx");
+    if std::env::var_os("_SYMHEAP_RANK").is_none() {
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        let build = symheap_kernels::Build::new(root().join("tests/rust/arguments.cu"));
+        build
+            .nvcc(toolkit::nvcc().unwrap())
+            .compile_to(&file)
+            .unwrap();
+    }
+    std::fs::read_to_string(file).unwrap()
+}
+
+#[test]
+fn a_kernel_takes_sub_ranges_atomics_and_teams() {
+    require!(Nvcc);
+    let ptx = ptx();
+    let run = |world: &World, pe: i32| {
+        let gpu = world.gpu()?;
+        let refusal = gpu.load_module("this is not PTX").unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Gpu, "{refusal}");
+        let kernel = gpu.load_module(ptx.as_str())?.load_function("report")?;
+        let (numbers, counters) = (gpu.alloc::<i32>(4)?, gpu.alloc::<u64>(2)?);
+        let (row, _) = world.split_grid(2)?;
+        let (middle, counter) = (numbers.slice(1..3)?, counters.atomic(1)?);
+
+        let stream = gpu.context().new_stream()?;
+        let mut launch = stream.launch_builder(&kernel);
+        launch
+            .arg(&middle)
+            .arg(&counter)
+            .arg(&row)
+            .arg(world)
+            .arg(&pe);
+        let one_thread = LaunchConfig {
+            block_dim: (1, 1, 1),
+            ..LaunchConfig::for_num_elems(1)
+        };
+        // SAFETY: these are the kernel's parameters.
+        unsafe { launch.launch(one_thread) }?;
+        gpu.stream(&stream)?.synchronize()?;
+        world.barrier()?;
+        assert_eq!(numbers.to_vec()?, [0, row.n_pes() as i32, 3, 0]);
+        assert_eq!([counters.get_one(0, 2)?, counter.load(2)?], [0, 3]);
+        Ok(())
+    };
+    on_each_transport(3, |world| run(world, 2));
+    on_gpus(3, "shm").fails_with("PE 7", |world| run(world, 7));
+}
