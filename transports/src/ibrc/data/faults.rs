@@ -32,12 +32,16 @@ impl Faults {
         }
     }
 
-    /// Tells the job of a failure. Only the first counts, and it is the one returned.
-    pub fn report(&self, error: Error) -> Error {
+    /// Tells the job of a failure that no caller is there to take. Only the first counts.
+    pub fn report(&self, error: Error) {
         if self.first.set(error.clone()).is_ok() {
-            (self.sink)(error.clone());
+            (self.sink)(error);
         }
-        self.first().unwrap_or(error)
+    }
+
+    /// Notes a failure that a caller will pass on, and returns the first one.
+    pub fn record(&self, error: Error) -> Error {
+        self.first.get_or_init(|| error).clone()
     }
 
     pub fn has_failed(&self) -> bool {

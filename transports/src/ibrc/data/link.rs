@@ -107,7 +107,7 @@ impl RcLink {
     fn refused(&self, peer: u32, errno: Errno) -> Error {
         let shared = &self.service.shared;
         let symptom = shared.call_failed("ibv_post_send", peer, errno);
-        shared.faults.report(shared.find_cause(&self.lane, symptom))
+        shared.faults.record(shared.find_cause(&self.lane, symptom))
     }
 
     /// Fills the front of `self.completions`.
@@ -124,7 +124,7 @@ impl RcLink {
             },
             Err(errno) => shared.device_call_failed("ibv_poll_cq", errno),
         };
-        Err(shared.faults.report(error))
+        Err(shared.faults.record(error))
     }
 }
 
