@@ -1,0 +1,137 @@
+//! Builds as users have them, against an install that was moved to a path with a space.
+
+use std::path::{Path, PathBuf};
+
+use symheap_tests::{Job, prefix, require, root, target, toolkit};
+use tempfile::TempDir;
+
+struct Moved {
+    folder: TempDir,
+    prefix: PathBuf,
+}
+
+impl Moved {
+    fn new() -> Self {
+        let staged = prefix();
+        let folder = tempfile::tempdir_in(target()).unwrap();
+        let prefix = folder.path().join("moved here");
+        Job::command("cp")
+            .arg("-al")
+            .args([staged, &prefix])
+            .passes();
+        Self { folder, prefix }
+    }
+
+    fn command(&self, program: impl AsRef<Path>) -> Job {
+        Job::command(program.as_ref())
+            .current_dir(&self.folder)
+            .env("NVSHMEM_HOME", self.prefix.join("nvshmem"))
+            .env("LD_LIBRARY_PATH", "")
+            .timeout(600)
+    }
+
+    fn symheap(&self, words: &str) -> Job {
+        self.command(self.prefix.join("bin/symheap"))
+            .args(words.split(' '))
+    }
+
+    /// Runs a build line as a Makefile would, with the source as `$1`.
+    fn shell(&self, line: &str, name: &str) {
+        self.command("sh")
+            .args(["-ec", line, "sh"])
+            .arg(source(name))
+            .passes();
+    }
+}
+
+fn source(name: &str) -> PathBuf {
+    root().join("tests/programs/builds").join(name)
+}
+
+#[test]
+fn the_wrappers_compile_and_link_in_one_step_or_two() {
+    let moved = Moved::new();
+    let compiled = moved
+        .symheap("cc -c -o ring.o")
+        .arg(source("ring.c"))
+        .passes();
+    assert_eq!(compiled.stderr, "");
+    moved.symheap("cc ring.o -o two").passes();
+    moved
+        .symheap("c++ -o one -x c++")
+        .arg(source("ring.c"))
+        .passes();
+    moved.symheap("run -n 2 ./one").passes();
+    moved.symheap("run -n 2 ./two").passes();
+}
+
+#[test]
+fn arguments_reach_the_compiler_untouched() {
+    let awkward = ["-c", "two words", "$HOME;*", "", "--", "--help"];
+    let echo = Job::symheap(["cc"]).args(awkward).env("SYMHEAP_CC", "echo");
+    let include = prefix().canonicalize().unwrap().join("include");
+    assert_eq!(
+        echo.passes().stdout,
+        format!("-I {} {}\n", include.display(), awkward.join(" "))
+    );
+}
+
+#[test]
+fn the_emulator_takes_a_build_meant_for_hardware() {
+    require!(Nvcc);
+    let moved = Moved::new();
+    moved
+        .symheap("nvcc --emulate-gpu -arch=sm_80 -dc -o ring.o")
+        .arg(source("ring.cu"))
+        .passes();
+    moved.symheap("nvcc -arch sm_80 ring.o --emulate-gpu -lnvshmem_host -lnvshmem_device -lcuda -lcudart -o ring").passes();
+    moved.symheap("run -n 2 --emulate-gpu ./ring").passes();
+}
+
+#[test]
+fn nvshmem_home_serves_plain_nvcc() {
+    require!(Nvcc);
+    let line = format!(
+        r#"nvcc() {{ "$NVCC" -arch=sm_90 -rdc=true -I "$NVSHMEM_HOME/include" -L "$NVSHMEM_HOME/lib" -L {:?} "$@"; }}
+        nvcc -c "$1" -o ring.o
+        nvcc ring.o -lnvshmem_host -lnvshmem_device
+        nvcc ring.o -lnvshmem"#,
+        toolkit::lib().unwrap_or_default()
+    );
+    Moved::new().shell(&line, "ring.cu");
+}
+
+#[test]
+fn nvshmem_home_serves_the_shared_and_the_static_library() {
+    let moved = Moved::new();
+    let cc = r#"cc "$1" -I "$NVSHMEM_HOME/include" -L "$NVSHMEM_HOME/lib""#;
+    moved.shell(
+        &format!("{cc} -lnvshmem_host -lnvshmem_device -o shared"),
+        "ring.c",
+    );
+    moved.shell(&format!("{cc} -lnvshmem -lm -o static"), "ring.c");
+    let libraries = moved.prefix.join("nvshmem/lib");
+    moved
+        .symheap("run -n 2 ./shared")
+        .env("LD_LIBRARY_PATH", libraries)
+        .passes();
+    moved.symheap("run -n 2 ./static").passes();
+}
+
+#[test]
+fn pkg_config_and_cmake_find_the_install() {
+    require!(BuildSystems);
+    let moved = Moved::new();
+    moved.shell(
+        r#"export PKG_CONFIG_PATH="$NVSHMEM_HOME/../lib/pkgconfig"
+        eval "cc \"\$1\" -o with_pkg_config $(pkg-config --cflags --libs symheap)""#,
+        "ring.c",
+    );
+    moved.shell(
+        r#"cmake -S "$1" -B . -DCMAKE_PREFIX_PATH="$NVSHMEM_HOME/.."; cmake --build ."#,
+        "",
+    );
+    for program in ["./with_pkg_config", "./with_symheap", "./with_nvshmem"] {
+        moved.symheap("run -n 2").arg(program).passes();
+    }
+}
