@@ -10,6 +10,12 @@
 #define SYMHEAP_ATOMIC_OR_ON_DEVICE symheap::device::AtomicOp::Or
 #define SYMHEAP_ATOMIC_XOR_ON_DEVICE symheap::device::AtomicOp::Xor
 
+#ifdef __cplusplus
+#define SYMHEAP_ZERO {} /* half may have no conversions */
+#else
+#define SYMHEAP_ZERO 0
+#endif
+
 /* Bodies, for a function that has `dest`, `value` and `pe`. */
 #define SYMHEAP_APPLY(F, OP) \
     F##_DO(symheap_atomic(__func__, F##_CONTEXT, OP, dest, sizeof value, SYMHEAP_BITS(value), pe), \
@@ -42,11 +48,11 @@
 
 #define SYMHEAP_FETCH(F, NAME, TYPE) \
     F(TYPE, NAME, const TYPE *source, int pe) { \
-        TYPE value; \
+        TYPE value = SYMHEAP_ZERO; \
         F##_DO(symheap_fetch_atomic(__func__, F##_CONTEXT, SYMHEAP_ATOMIC_FETCH, &value, source, \
                                     sizeof value, 0, 0, pe), \
                value = symheap::device::atomic_fetch_op<symheap::device::AtomicOp::Fetch>( \
-                   __func__, source, static_cast<TYPE>(0.0f), pe), ); \
+                   __func__, source, value, pe), ); \
         return value; \
     }
 
