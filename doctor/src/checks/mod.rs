@@ -1,0 +1,120 @@
+//! The checks. Each gives at least one verdict for each host.
+
+mod access;
+mod adapters;
+mod fabric;
+mod gpu;
+mod modules;
+mod pci;
+mod provider;
+
+use crate::{Finding, Machine, Status};
+
+/// A finding without its check and host.
+struct Verdict {
+    status: Status,
+    evidence: String,
+    advice: String,
+}
+
+fn verdict(status: Status, evidence: impl Into<String>, advice: impl Into<String>) -> Verdict {
+    Verdict {
+        status,
+        evidence: evidence.into(),
+        advice: advice.into(),
+    }
+}
+
+fn ok(evidence: impl Into<String>) -> Vec<Verdict> {
+    vec![verdict(Status::Ok, evidence, "")]
+}
+
+fn unknown(evidence: impl Into<String>, advice: &str) -> Vec<Verdict> {
+    vec![verdict(Status::Unknown, evidence, advice)]
+}
+
+/// `problems`, or if there are none, that all is well.
+fn or_ok(problems: Vec<Verdict>, evidence: impl Into<String>) -> Vec<Verdict> {
+    if problems.is_empty() {
+        ok(evidence)
+    } else {
+        problems
+    }
+}
+
+fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        u64::MAX => "unlimited".into(),
+        _ if bytes >= 1 << 30 && bytes.is_multiple_of(1 << 30) => format!("{} GiB", bytes >> 30),
+        _ if bytes >= 1 << 20 => format!("{} MiB", bytes >> 20),
+        _ => format!("{} KiB", bytes >> 10),
+    }
+}
+
+/// A line of the kernel's log, to append to evidence.
+fn quoted(line: Option<&str>) -> String {
+    line.map_or(String::new(), |line| {
+        format!("; the kernel logged \"{line}\"")
+    })
+}
+
+const NO_ADAPTER: &str = "no RDMA adapter; jobs use shared memory and tcp";
+const NO_GPUDIRECT: &str = "matters only with both a GPU and an RDMA adapter";
+
+/// What a check may look at besides its own host.
+struct Job<'a> {
+    hosts: &'a [Machine],
+    heap_bytes: u64,
+}
+
+type Check = fn(&Machine, &Job<'_>) -> Vec<Verdict>;
+
+const CHECKS: [(&str, Check); 16] = [
+    ("gpu-driver", gpu::driver),
+    ("peer-memory", gpu::peer_memory),
+    ("modules", modules::check),
+    ("provider", provider::check),
+    ("device-access", access::device_nodes),
+    ("adapter", adapters::answers),
+    ("port", adapters::links),
+    ("subnet-manager", adapters::subnet_manager),
+    ("gid", adapters::gids),
+    ("mtu", fabric::mtu),
+    ("memlock", access::memlock),
+    ("bar1", gpu::bar1),
+    ("fabric", fabric::mismatches),
+    ("acs", pci::acs),
+    ("iommu", pci::iommu),
+    ("fork-safety", access::fork_safety),
+];
+
+/// Runs every check on every host, for a job whose heaps have `heap_bytes` each.
+pub fn diagnose(hosts: &[Machine], heap_bytes: u64) -> Vec<Finding> {
+    let job = Job { hosts, heap_bytes };
+    let mut findings = Vec::new();
+    for (name, check) in CHECKS {
+        for machine in hosts {
+            let finding = |Verdict {
+                               status,
+                               evidence,
+                               advice,
+                           }| Finding {
+                check: name.into(),
+                status,
+                host: machine.host.clone(),
+                evidence,
+                advice,
+            };
+            findings.extend(check(machine, &job).into_iter().map(finding));
+        }
+    }
+    findings
+}

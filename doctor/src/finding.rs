@@ -1,0 +1,32 @@
+//! One check's verdict on one host.
+
+use serde::{Deserialize, Serialize};
+
+/// In rising order of gravity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// The evidence is absent or cannot be read.
+    Unknown,
+    /// Jobs start, but are slower or will fail in some set-ups.
+    Warn,
+    /// Jobs that need this hardware do not start.
+    Fail,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub check: String,
+    pub status: Status,
+    pub host: String,
+    pub evidence: String,
+    /// Empty if there is nothing to do.
+    pub advice: String,
+}
+
+impl Finding {
+    pub fn is_problem(&self) -> bool {
+        self.status >= Status::Warn
+    }
+}

@@ -1,0 +1,240 @@
+//! Reads files under a root directory, and gives up on those that never answer.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use serde::{Deserialize, Serialize};
+
+/// The kernel's symbol table, the largest text that is read, has about 20 MB.
+const TEXT_LIMIT: u64 = 64 << 20;
+const LINK_LIMIT: u32 = 40;
+
+/// Why a file gave nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unread {
+    Absent,
+    Denied,
+    Failed(String),
+    Stalled,
+    /// Not tried, because other reads had used up the time.
+    OutOfTime,
+}
+
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent => f.write_str("is absent"),
+            Self::Denied => f.write_str("is closed to this user"),
+            Self::Failed(cause) => write!(f, "cannot be read: {cause}"),
+            Self::Stalled => f.write_str("did not answer in time"),
+            Self::OutOfTime => f.write_str("was not read, for lack of time"),
+        }
+    }
+}
+
+impl From<io::Error> for Unread {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory => Self::Absent,
+            ErrorKind::PermissionDenied => Self::Denied,
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+/// Plain, blocking access to the tree. Paths are relative to its root, and never lead outside it.
+#[derive(Clone)]
+pub(crate) struct Files {
+    root: PathBuf,
+}
+
+impl Files {
+    /// `path` with its links followed as if the root were `/`.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let parts = |path: &Path| -> VecDeque<OsString> {
+            let named = path
+                .components()
+                .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+            named.map(|part| part.as_os_str().to_owned()).collect()
+        };
+        let (mut done, mut rest, mut links) = (PathBuf::new(), parts(path.as_ref()), 0);
+        while let Some(part) = rest.pop_front() {
+            if part == ".." {
+                done.pop();
+                continue;
+            }
+            let next = self.root.join(&done).join(&part);
+            if !fs::symlink_metadata(&next)?.is_symlink() {
+                done.push(part);
+                continue;
+            }
+            links += 1;
+            if links > LINK_LIMIT {
+                return Err(io::Error::other("too many levels of symbolic links"));
+            }
+            let target = fs::read_link(next)?;
+            if target.is_absolute() {
+                done.clear();
+            }
+            rest = parts(&target).into_iter().chain(rest).collect();
+        }
+        Ok(done)
+    }
+
+    fn real(&self, path: &str) -> io::Result<PathBuf> {
+        Ok(self.root.join(self.resolve(path)?))
+    }
+
+    pub fn bytes(&self, path: &str, limit: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        File::open(self.real(path)?)?
+            .take(limit)
+            .read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Without the white space around it.
+    pub fn text(&self, path: &str) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(path, TEXT_LIMIT)?)
+            .trim()
+            .to_owned())
+    }
+
+    /// Sorted so that `mlx5_2` comes before `mlx5_10`. Empty if there is no such directory.
+    pub fn list(&self, path: &str) -> Vec<String> {
+        let entries = self
+            .real(path)
+            .and_then(fs::read_dir)
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut names: Vec<String> = entries
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .collect();
+        names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
+        names
+    }
+
+    pub fn metadata(&self, path: &str) -> io::Result<fs::Metadata> {
+        fs::metadata(self.real(path)?)
+    }
+
+    /// The last part of what the link at `path` says, whether or not that exists.
+    pub fn link_name(&self, path: &str) -> Option<String> {
+        let (directory, name) = path.rsplit_once('/')?;
+        let target = fs::read_link(self.real(directory).ok()?.join(name)).ok()?;
+        Some(target.file_name()?.to_string_lossy().into_owned())
+    }
+}
+
+/// [`Files`] under a deadline.
+pub(crate) struct Tree {
+    pub files: Files,
+    deadline: Instant,
+    patience: Duration,
+    stalls: AtomicU32,
+}
+
+impl Tree {
+    pub fn new(root: &Path, limit: Duration) -> Self {
+        Self {
+            files: Files {
+                root: root.to_owned(),
+            },
+            deadline: Instant::now() + limit,
+            patience: limit * 2 / 7,
+            stalls: AtomicU32::new(0),
+        }
+    }
+
+    pub fn is_this_machine(&self) -> bool {
+        self.files.root == Path::new("/")
+    }
+
+    /// Runs `work` on a thread of its own, which is left behind if it blocks: no signal
+    /// interrupts a read of a wedged adapter.
+    pub fn guard<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Files) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Unread> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            return Err(Unread::OutOfTime);
+        }
+        // Each stall shortens the next wait, so that a few of them leave time for the rest.
+        let patience = self.patience / (1 + self.stalls.load(Ordering::Relaxed)).min(4);
+        let (files, (answer, answered)) = (self.files.clone(), mpsc::channel());
+        thread::Builder::new().spawn(move || answer.send(work(&files)))?;
+        match answered.recv_timeout(patience.min(left)) {
+            Ok(result) => Ok(result?),
+            Err(_) if left < patience => Err(Unread::OutOfTime),
+            Err(_) => {
+                self.stalls.fetch_add(1, Ordering::Relaxed);
+                Err(Unread::Stalled)
+            }
+        }
+    }
+
+    pub fn text(&self, path: impl Into<String>) -> Result<String, Unread> {
+        let path = path.into();
+        self.guard(move |files| files.text(&path))
+    }
+
+    pub fn list(&self, path: impl Into<String>) -> Vec<String> {
+        let path = path.into();
+        self.guard(move |files| Ok(files.list(&path)))
+            .unwrap_or_default()
+    }
+
+    pub fn exists(&self, path: impl Into<String>) -> bool {
+        let path = path.into();
+        self.guard(move |files| files.resolve(path)).is_ok()
+    }
+}
+
+/// Maps all items at once, so that their stalls overlap.
+pub(crate) fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items
+            .iter()
+            .map(|item| scope.spawn(|| work(item)))
+            .collect();
+        threads.into_iter().map(joined).collect()
+    })
+}
+
+pub(crate) fn joined<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Decimal, or hexadecimal after `0x`.
+pub(crate) fn number(text: &str) -> Option<u64> {
+    match text.trim().to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.trim().parse().ok(),
+    }
+}
+
+/// What follows `key` and its separators, on the first line that starts with it.
+pub(crate) fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    text.lines()
+        .find_map(|line| line.trim_start().strip_prefix(key))
+        .map(|rest| rest.trim_start_matches([':', '=']).trim())
+}
+
+/// The leading numbers of a version such as `6.8.0-45-generic`, for comparing.
+pub(crate) fn version_numbers(version: &str) -> Vec<u32> {
+    version
+        .split(['.', '-', '+'])
+        .map_while(|part| part.parse().ok())
+        .collect()
+}
