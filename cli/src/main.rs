@@ -2,6 +2,7 @@
 
 mod compile;
 mod info;
+mod doctor;
 mod prefix;
 mod run;
 
@@ -44,11 +45,17 @@ enum Command {
     /// Show the version, and every setting with its value
     #[command(after_help = "Example:\n  SYMHEAP_HEAP_SIZE=2GiB symheap info")]
     Info,
+    /// Say why jobs will not start on these machines, and what to do
+    #[command(
+        after_help = "The exit status is 1 if any finding is a failure.\n\nExamples:\n  symheap doctor\n  srun -N 4 --mpi=pmix symheap doctor"
+    )]
+    Doctor(doctor::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::main(args),
+        Command::Doctor(args) => doctor::main(args),
         Command::Cc(args) => compile::main(compile::Language::C, args),
         Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
         Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),

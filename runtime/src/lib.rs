@@ -37,6 +37,7 @@ mod api;
 mod atomics;
 mod backoff;
 mod collectives;
+mod diagnosis;
 mod engine;
 mod error;
 mod fabric;
@@ -81,6 +82,12 @@ pub mod internal {
         SplitError, TEAM_INVALID, TEAM_NODE, TEAM_SHARED, TEAM_WORLD, TeamConfig,
     };
     pub use symheap_kernels::layout::ReduceOp;
+
+    pub mod diagnosis {
+        pub use crate::diagnosis::{
+            Host, Path, Placement, Reach, Report, examine_job, examine_trees,
+        };
+    }
 
     pub mod settings {
         pub use crate::settings::{Setting, Settings, TABLE, listing, misspellings};

@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use symheap_transports::{Error as TransportError, Exchange};
 
+use crate::diagnosis::{self, Subject};
 use crate::error::{Call, Error, ErrorKind, Result};
 use crate::health::{Health, pe_name};
 
@@ -92,6 +93,31 @@ impl<'a> Phase<'a> {
 
     pub fn broken(&self, error: TransportError) -> Error {
         self.health.broken(ErrorKind::StartUp, self.call, error)
+    }
+
+    pub fn broken_rdma(&self, error: TransportError) -> Error {
+        match error {
+            TransportError::Failed { .. } => self.fail_explained(Subject::Rdma, error),
+            _ => self.broken(error),
+        }
+    }
+
+    /// Fails the job, adding what doctor finds wrong on this host that bears on `subject`.
+    pub fn fail_explained(&self, subject: Subject, detail: impl Display) -> Error {
+        let kind = if subject == Subject::Gpu {
+            ErrorKind::Gpu
+        } else {
+            ErrorKind::StartUp
+        };
+        let findings = if self.health.has_failed() {
+            String::new()
+        } else {
+            diagnosis::bearing_on(subject, self.deadline)
+        };
+        self.health.fail(
+            self.health
+                .error(kind, self.call, format_args!("{detail}{findings}")),
+        )
     }
 }
 

@@ -111,7 +111,7 @@ pub fn early_error(kind: ErrorKind, call: Call, detail: impl std::fmt::Display) 
     )
 }
 
-fn bootstrap_options(settings: &Settings) -> Options {
+pub(crate) fn bootstrap_options(settings: &Settings) -> Options {
     Options {
         timeout: settings.timeout,
         interface: settings.interface.clone(),

@@ -106,10 +106,9 @@ pub(super) fn read(tree: &Tree, release: &str) -> Modules {
         "proc/modules".to_owned(),
         format!("{folder}/modules.dep"),
         format!("{folder}/modules.symbols"),
-        "proc/kallsyms".to_owned(),
     ];
     let mut texts = in_parallel(&paths, |path| tree.text(path)).into_iter();
-    let [listed, dependencies, symbols, kernel_symbols] =
+    let [listed, dependencies, symbols] =
         std::array::from_fn(|_| texts.next().unwrap_or(Err(Unread::Absent)));
 
     let owner = |line: &str| {
@@ -148,10 +147,7 @@ pub(super) fn read(tree: &Tree, release: &str) -> Modules {
         installed: Err(Unread::Absent),
         p2p_owners: p2p_owners.clone(),
         memory_peers: tree.list("sys/kernel/mm/memory_peers"),
-        has_peer_memory_api: kernel_symbols
-            .ok()
-            .filter(|table| !table.is_empty())
-            .map(|table| table.contains("ib_register_peer_memory_client")),
+        has_peer_memory_api: None,
     };
     modules.installed = dependencies.map(|table| {
         let rows: Vec<(&str, &str)> = table
@@ -163,6 +159,15 @@ pub(super) fn read(tree: &Tree, release: &str) -> Modules {
             installed(tree, &modules, &folder, file, needs)
         })
     });
+    // The kernel takes a while to print its symbols, so ask only where the answer matters.
+    if modules.is_loaded("nvidia") && modules.peer_memory_client().is_none() {
+        let table = tree
+            .text("proc/kallsyms")
+            .ok()
+            .filter(|table| !table.is_empty());
+        modules.has_peer_memory_api =
+            table.map(|table| table.contains("ib_register_peer_memory_client"));
+    }
     modules
 }
 

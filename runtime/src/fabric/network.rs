@@ -3,6 +3,7 @@
 use symheap_transports::ibrc::{self, Domain};
 use symheap_transports::{Connected, Exchange, Region, tcp};
 
+use crate::diagnosis::Subject;
 use crate::error::Result;
 use crate::phase::Phase;
 use crate::settings::{Settings, Transport};
@@ -26,15 +27,18 @@ impl Network {
             });
         }
         match ibrc::choose(phase, &settings.ibrc, gpu_pci_address)
-            .map_err(|error| phase.broken(error))?
+            .map_err(|error| phase.broken_rdma(error))?
         {
             Ok(choice) => Ok(Self::Ibrc(Box::new(
-                Domain::open(choice).map_err(|error| phase.broken(error))?,
+                Domain::open(choice).map_err(|error| phase.broken_rdma(error))?,
             ))),
-            Err(unusable) if settings.transport == Transport::Ibrc => Err(phase.fail(format!(
-                "SYMHEAP_TRANSPORT is ibrc, which this job cannot use: {}",
-                unusable.reason
-            ))),
+            Err(unusable) if settings.transport == Transport::Ibrc => Err(phase.fail_explained(
+                Subject::Rdma,
+                format!(
+                    "SYMHEAP_TRANSPORT is ibrc, which this job cannot use: {}",
+                    unusable.reason
+                ),
+            )),
             Err(unusable) => Ok(Self::Tcp {
                 because: format!(
                     "ibrc cannot be used: {}",
@@ -57,6 +61,7 @@ impl Network {
         registered: usize,
         links: usize,
     ) -> Result<Connected> {
+        let is_ibrc = self.is_ibrc();
         let sink = phase.health.failure_sink();
         let connected = match self {
             Self::Tcp { .. } => {
@@ -74,6 +79,12 @@ impl Network {
                     .and_then(|()| domain.connect(phase, links, sink))
             }
         };
-        connected.map_err(|error| phase.broken(error))
+        connected.map_err(|error| {
+            if is_ibrc {
+                phase.broken_rdma(error)
+            } else {
+                phase.broken(error)
+            }
+        })
     }
 }

@@ -143,19 +143,24 @@ impl Context {
     pub fn current() -> Result<Arc<Self>> {
         load()?;
         let current = current_device();
-        let device = current.unwrap_or(0);
-        let mut handle = null_mut();
-        // SAFETY: the driver is initialised, and the pointers are to locals.
+        // Keeps the primary context alive for us, even if the program releases it first.
+        let mut context = Self::primary(current.unwrap_or(0))?;
+        // SAFETY: the driver is initialised, and the pointer is to a local.
         unsafe {
-            // Keeps the primary context alive for us, even if the program releases it first.
-            cu!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
-            let mut context = Self { handle, device };
             match current {
                 Some(_) => cu!(cuCtxGetCurrent(&mut context.handle))?,
-                None => cu!(cuCtxSetCurrent(handle))?,
+                None => cu!(cuCtxSetCurrent(context.handle))?,
             }
-            Ok(Arc::new(context))
         }
+        Ok(Arc::new(context))
+    }
+
+    /// The driver must be loaded.
+    pub fn primary(device: CUdevice) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { cu!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
+        Ok(Self { handle, device })
     }
 
     pub fn device(&self) -> CUdevice {
@@ -186,14 +191,7 @@ impl Context {
     }
 
     pub fn pci_address(&self) -> Result<String> {
-        let mut text = [0 as c_char; 32];
-        // SAFETY: the driver writes a C string of less than the given length into a zeroed buffer.
-        unsafe {
-            cu!(cuDeviceGetPCIBusId(text.as_mut_ptr(), 31, self.device))?;
-            Ok(CStr::from_ptr(text.as_ptr())
-                .to_string_lossy()
-                .to_ascii_lowercase())
-        }
+        pci_address_of(self.device)
     }
 
     pub fn total_memory(&self) -> Result<u64> {
@@ -209,11 +207,10 @@ impl Context {
     /// Whether this GPU's atomics on the memory of GPU `other` are atomic there. A GPU that this
     /// process cannot see cannot be asked about, and counts as no.
     pub fn has_native_atomics_to(&self, other: Uuid) -> bool {
-        let (mut count, mut native) = (0, 0);
+        let (count, mut native) = (device_count().unwrap_or(0), 0);
         let attribute = sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
-        // SAFETY: the pointers are to locals. A failed call leaves its 0.
+        // SAFETY: the pointer is to a local.
         unsafe {
-            let _ = cu!(cuDeviceGetCount(&mut count));
             let peer = (0..count).find(|&device| uuid_of(device).is_ok_and(|uuid| uuid == other));
             peer.is_some_and(|peer| {
                 peer == self.device
@@ -267,12 +264,29 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: pairs with the retain in `current`.
+        // SAFETY: pairs with the retain in `primary`.
         let _ = unsafe { cu!(cuDevicePrimaryCtxRelease_v2(self.device)) };
     }
 }
 
 pub(super) type Uuid = [u8; 16];
+
+pub(super) fn device_count() -> Result<CUdevice> {
+    let mut count = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { cu!(cuDeviceGetCount(&mut count)) }.map(|()| count)
+}
+
+pub(super) fn pci_address_of(device: CUdevice) -> Result<String> {
+    let mut text = [0 as c_char; 32];
+    // SAFETY: the driver writes a C string of less than the given length into a zeroed buffer.
+    unsafe {
+        cu!(cuDeviceGetPCIBusId(text.as_mut_ptr(), 31, device))?;
+        Ok(CStr::from_ptr(text.as_ptr())
+            .to_string_lossy()
+            .to_ascii_lowercase())
+    }
+}
 
 fn uuid_of(device: CUdevice) -> Result<Uuid> {
     let mut uuid = sys::CUuuid { bytes: [0; 16] };

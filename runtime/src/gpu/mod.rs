@@ -12,6 +12,7 @@ mod placement;
 mod proxy_thread;
 mod staging;
 mod start;
+pub(crate) mod trial;
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex};

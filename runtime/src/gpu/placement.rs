@@ -9,7 +9,7 @@ use symheap_transports::ibrc::Domain;
 use symheap_transports::shm::Segment;
 use symheap_transports::{Exchange, Memory, Region};
 
-use super::driver::{self, Stream, Uuid};
+use super::driver::{self, Context, Stream, Uuid};
 use super::memory::{Mapping, PinnedSegment};
 use crate::error::Result;
 use crate::fabric::Network;
@@ -325,27 +325,14 @@ fn climb(
     heap: &Mapping,
     region: &mut Region,
 ) -> Result<Registration, String> {
-    let mut register = |memory| {
-        region.memory = memory;
-        domain
-            .register(region.clone())
-            .map_err(|error| error.to_string())
-    };
-    let dma_buf = match heap
-        .dma_buf()
-        .map_err(|error| error.to_string())
-        .and_then(|fd| register(Memory::DmaBuf(Arc::new(fd))))
-    {
-        Ok(()) => return Ok(Registration::DmaBuf),
+    let dma_buf = match register_dma_buf(domain, heap) {
+        Ok(registered) => {
+            *region = registered;
+            return Ok(Registration::DmaBuf);
+        }
         Err(why_not) => why_not,
     };
-    let peer_memory = match stream
-        .context()
-        .attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
-    {
-        0 => Err("the GPU does not offer GPUDirect RDMA".to_owned()),
-        _ => register(Memory::Peer),
-    };
+    let peer_memory = register_peer_memory(stream.context(), domain, heap);
     match peer_memory {
         Ok(()) => {
             tracing::info!(
@@ -357,4 +344,27 @@ fn climb(
             "dma-buf failed ({dma_buf}), and so did peer memory ({peer_memory})"
         )),
     }
+}
+
+pub(super) fn register_dma_buf(domain: &mut Domain, heap: &Mapping) -> Result<Region, String> {
+    let fd = heap.dma_buf().map_err(|error| error.to_string())?;
+    let region = heap_region(heap.address(), heap.len(), Memory::DmaBuf(Arc::new(fd)));
+    domain
+        .register(region.clone())
+        .map_err(|error| error.to_string())?;
+    Ok(region)
+}
+
+pub(super) fn register_peer_memory(
+    context: &Context,
+    domain: &mut Domain,
+    heap: &Mapping,
+) -> Result<(), String> {
+    if context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
+        == 0
+    {
+        return Err("the GPU does not offer GPUDirect RDMA".into());
+    }
+    let region = heap_region(heap.address(), heap.len(), Memory::Peer);
+    domain.register(region).map_err(|error| error.to_string())
 }

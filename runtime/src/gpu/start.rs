@@ -19,8 +19,9 @@ use super::proxy_thread::ProxyThread;
 use super::staging::Staging;
 use super::{Copier, Gpu, Resources};
 use crate::backoff::Patience;
+use crate::diagnosis::Subject;
 use crate::engine::{Proxy, ProxyMemory, Sender};
-use crate::error::{Call, ErrorKind, Result};
+use crate::error::{Call, Result};
 use crate::fabric::{Arena, Fabric, Network, Split};
 use crate::heap::{Allocator, size};
 use crate::phase::Phase;
@@ -110,11 +111,7 @@ impl Runtime {
 
     fn build_gpu(&self, phase: &Phase<'_>) -> Result<Gpu> {
         let refused = |error: driver::Error| {
-            self.health.fail(self.health.error(
-                ErrorKind::Gpu,
-                phase.call,
-                format_args!("starting the GPU heap: {error}"),
-            ))
+            phase.fail_explained(Subject::Gpu, format_args!("starting the GPU heap: {error}"))
         };
         let context = Context::current().map_err(refused)?;
         let stream = Stream::new(&context).map_err(refused)?;

@@ -1,0 +1,80 @@
+//! `symheap doctor`: says why jobs will not start, and what to do.
+
+mod differences;
+mod text;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::json;
+use symheap::internal::diagnosis::{Report, examine_job, examine_trees};
+use symheap_doctor::Status;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON instead of a report
+    #[arg(long)]
+    json: bool,
+    /// Read this copy of a host's files instead of trying this machine; give one for each host
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
+}
+
+pub fn main(args: Args) -> crate::Outcome {
+    if let Some(root) = args
+        .root
+        .iter()
+        .find(|root| !root.join("sys").exists() && !root.join("proc").exists())
+    {
+        return Err(format!(
+            "--root {}: it has neither sys nor proc. Give a folder that stands for a host's /",
+            root.display()
+        )
+        .into());
+    }
+    let report = if args.root.is_empty() {
+        examine_job()?
+    } else {
+        Some(examine_trees(&args.root))
+    };
+    let Some(report) = report else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut out = std::io::stdout().lock();
+    let coloured =
+        out.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let text = if args.json {
+        format!("{:#}\n", to_json(&report))
+    } else {
+        text::render(&report, coloured)
+    };
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => {}
+    }
+    let has_failure = report
+        .findings
+        .iter()
+        .any(|finding| finding.status == Status::Fail);
+    // A probe may be stuck inside a library, whose exit handlers would wait for it.
+    // SAFETY: `_exit` only ends the process, and the output is flushed.
+    unsafe { nix::libc::_exit(has_failure.into()) }
+}
+
+fn to_json(report: &Report) -> serde_json::Value {
+    let names: Vec<&String> = report.hosts.iter().map(|host| &host.machine.host).collect();
+    let reach: Vec<Vec<&str>> = report
+        .reach
+        .iter()
+        .map(|row| row.iter().map(text::cell).collect())
+        .collect();
+    json!({
+        "findings": report.findings,
+        "hosts": names,
+        "reach": reach,
+        "differences": differences::between(report),
+        "pes": report.placements,
+        "path": report.path,
+    })
+}

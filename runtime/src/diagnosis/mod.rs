@@ -1,0 +1,210 @@
+//! What `symheap doctor` finds out. Probes decide and files explain: the probes run start-up's own
+//! code, so the two cannot disagree, and the doctor crate reads the files.
+
+mod climb;
+mod pair;
+mod placement;
+mod wire;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use symheap_bootstrap::{Job, Source};
+use symheap_doctor::{Finding, Machine, Status, diagnose};
+use symheap_transports::ibrc::Offer;
+
+use crate::error::{Call, ErrorKind, Result};
+use crate::heap::size;
+use crate::runtime::{bootstrap_options, early_error};
+use crate::settings::Settings;
+pub use pair::Reach;
+pub use placement::{Path, Placement};
+
+const DOCTOR: Call = Call::new(c"doctor");
+
+/// One host's part of a report.
+#[derive(Serialize, Deserialize)]
+pub struct Host {
+    pub machine: Machine,
+    /// What trying showed. Absent for a tree of files.
+    trial: Option<climb::Trial>,
+    /// What a PE on each GPU would bring to the choice of ports; one entry if there is no GPU.
+    offers: Vec<(Option<String>, Offer)>,
+    heap_bytes: u64,
+}
+
+pub struct Report {
+    pub findings: Vec<Finding>,
+    pub hosts: Vec<Host>,
+    pub placements: Vec<Placement>,
+    pub path: Path,
+    /// From each host to each. Empty unless several hosts were tried.
+    pub reach: Vec<Vec<Reach>>,
+}
+
+/// Examines trees of files that each stand for one host.
+pub fn examine_trees(roots: &[PathBuf]) -> Report {
+    let settings = Settings::from_environment().0;
+    let host = |machine| Host {
+        offers: placement::offers_from_files(&machine, &settings),
+        machine,
+        trial: None,
+        heap_bytes: settings.heap_size.unwrap_or(size::DEFAULT),
+    };
+    report(
+        Machine::read_all(roots, Machine::TIME_LIMIT)
+            .into_iter()
+            .map(host)
+            .collect(),
+        Vec::new(),
+        &settings,
+    )
+}
+
+/// Examines this host and, under a launcher, all hosts of the job. Only PE 0 gets a report.
+pub fn examine_job() -> Result<Option<Report>> {
+    let (settings, complaints) = Settings::from_environment();
+    let failed = |error: &dyn std::fmt::Display| early_error(ErrorKind::StartUp, DOCTOR, error);
+    let job = Job::join(Source::Launcher, &bootstrap_options(&settings))
+        .map_err(|error| failed(&error))?;
+    let speaks_for_host = job.local_ranks()[0] == job.rank();
+    let own = speaks_for_host.then(|| {
+        examine_this_host(
+            job.host_name(job.rank()),
+            job.local_ranks().len(),
+            &settings,
+            complaints,
+        )
+    });
+    let hosts: Vec<Host> = gather(&job, "doctor", &own)
+        .map_err(|error| failed(&error))?
+        .into_iter()
+        .flatten()
+        .collect();
+    let reach = pair::try_all(&job, &settings).map_err(|error| failed(&error))?;
+    let is_first = job.rank() == 0;
+    job.leave().map_err(|error| failed(&error))?;
+    Ok(is_first.then(|| report(hosts, reach, &settings)))
+}
+
+fn gather<T: Serialize + DeserializeOwned>(
+    job: &Job,
+    step: &str,
+    mine: &T,
+) -> Result<Vec<T>, String> {
+    let unreadable = |error| format!("{error}. Run the same symheap build on every host");
+    let records = job
+        .all_gather(step, postcard::to_stdvec(mine).map_err(unreadable)?, None)
+        .map_err(|failure| failure.to_string())?;
+    records
+        .iter()
+        .map(|record| postcard::from_bytes(record).map_err(unreadable))
+        .collect()
+}
+
+fn examine_this_host(
+    name: &str,
+    local_pes: usize,
+    settings: &Settings,
+    complaints: Vec<String>,
+) -> Host {
+    let heap_bytes = settings
+        .heap_size
+        .unwrap_or(size::committed_default(size::host_memory(), local_pes));
+    let (mut machine, mut trial) = std::thread::scope(|scope| {
+        let files = scope.spawn(|| Machine::read("/".as_ref(), Machine::TIME_LIMIT));
+        let trial = climb::try_host(name, settings, heap_bytes);
+        (
+            files
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            trial,
+        )
+    });
+    name.clone_into(&mut machine.host);
+    trial.add_complaints(name, complaints);
+    let offers = trial
+        .offers
+        .take()
+        .unwrap_or_else(|| placement::offers_from_files(&machine, settings));
+    Host {
+        machine,
+        trial: Some(trial),
+        offers,
+        heap_bytes,
+    }
+}
+
+fn report(hosts: Vec<Host>, reach: Vec<Vec<Reach>>, settings: &Settings) -> Report {
+    let machines: Vec<Machine> = hosts.iter().map(|host| host.machine.clone()).collect();
+    let mut findings = diagnose(
+        &machines,
+        hosts
+            .iter()
+            .map(|host| host.heap_bytes)
+            .min()
+            .unwrap_or(size::DEFAULT),
+    );
+    for host in &hosts {
+        if let Some(trial) = &host.trial {
+            trial.overrule(&host.machine, &mut findings);
+        }
+    }
+    findings.extend(pair::findings(&machines, &reach));
+    let (placements, path) = placement::plan(&hosts, &findings, settings);
+    Report {
+        findings,
+        hosts,
+        placements,
+        path,
+        reach,
+    }
+}
+
+/// What a start-up error is about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Rdma,
+    Gpu,
+}
+
+/// Lines to add to a start-up error: this host's problems that bear on it. It ends well before
+/// `deadline`, so that the error is not overtaken by a bare timeout.
+pub(crate) fn bearing_on(subject: Subject, deadline: Option<Instant>) -> String {
+    const MOST: Duration = Duration::from_secs(2);
+    let limit = deadline.map_or(MOST, |deadline| {
+        MOST.min(deadline.saturating_duration_since(Instant::now()) / 2)
+    });
+    let checks: &[&str] = match subject {
+        Subject::Rdma => &[
+            "modules",
+            "provider",
+            "device-access",
+            "adapter",
+            "port",
+            "subnet-manager",
+            "gid",
+            "memlock",
+            "fabric",
+        ],
+        Subject::Gpu => &["gpu-driver", "modules", "device-access"],
+    };
+    let heap_bytes = Settings::from_environment()
+        .0
+        .heap_size
+        .unwrap_or(size::committed_default(size::host_memory(), 1));
+    let findings = diagnose(&[Machine::read("/".as_ref(), limit)], heap_bytes);
+    let problems = findings.iter().filter(|finding| {
+        finding.status >= Status::Warn && checks.contains(&finding.check.as_str())
+    });
+    problems
+        .map(|finding| {
+            format!(
+                "\n  doctor, {}: {}. {}",
+                finding.check, finding.evidence, finding.advice
+            )
+        })
+        .collect()
+}
