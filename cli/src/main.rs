@@ -1,8 +1,8 @@
 //! The symheap command. Each subcommand is a module with an `Args` and a `main`.
 
 mod compile;
-mod info;
 mod doctor;
+mod info;
 mod prefix;
 mod run;
 
