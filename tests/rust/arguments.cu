@@ -7,3 +7,7 @@ extern "C" __global__ void report(int *sizes, uint64_t *counter, shmem_team_t ro
   sizes[1] = shmem_team_n_pes(world);
   shmem_uint64_atomic_add(counter, 1, pe);
 }
+
+extern "C" __global__ void wait_for_ever(uint64_t *flag) {
+  shmem_signal_wait_until(flag, SHMEM_CMP_EQ, 1);
+}

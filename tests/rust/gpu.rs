@@ -4,10 +4,23 @@ use symheap::cudarc::driver::{LaunchConfig, PushKernelArg};
 use symheap::{Comparison, ErrorKind, Reduction, Result, Signal, World, testing};
 use symheap_tests::{prefix, require, root, toolkit};
 
+const ONE_THREAD: LaunchConfig = LaunchConfig {
+    grid_dim: (1, 1, 1),
+    block_dim: (1, 1, 1),
+    shared_mem_bytes: 0,
+};
+
 fn on_gpus(n_pes: usize, transport: &str) -> testing::Job {
     testing::Job::new(n_pes)
         .emulate_gpu()
-        .env("PATH", prefix().join("bin"))
+        .env(
+            "PATH",
+            format!(
+                "{}/bin:{}",
+                prefix().display(),
+                std::env::var("PATH").unwrap()
+            ),
+        )
         .env(xtask::install::STAGED, prefix())
         .env("SYMHEAP_TRANSPORT", transport)
 }
@@ -100,6 +113,29 @@ fn a_stream_runs_transfers_and_collectives_in_order() {
     });
 }
 
+#[test]
+fn an_array_is_not_used_again_while_a_stream_may_write_it() {
+    on_gpus(1, "shm").run(|world| {
+        let gpu = world.gpu()?;
+        let stream = gpu.stream(&gpu.context().new_stream()?)?;
+        let (words, old) = (gpu.alloc::<u64>(1)?, gpu.alloc::<u64>(1)?);
+        stream.wait_until(&words.atomic(0)?, Comparison::Eq(1))?;
+        stream.put(&old, &words, 0)?;
+        let place = old.as_ptr();
+        drop(old);
+        let new = std::thread::scope(|threads| {
+            threads.spawn(|| {
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                words.write(&[1]).unwrap();
+            });
+            gpu.alloc::<u64>(1)
+        })?;
+        stream.synchronize()?;
+        assert_eq!((new.as_ptr(), new.to_vec()?), (place, vec![0]));
+        Ok(())
+    });
+}
+
 /// The PTX of tests/rust/arguments.cu. The test compiles it; its PEs only read it.
 fn ptx() -> String {
     let file = symheap_tests::target().join("tmp/rust_arguments.ptx");
@@ -115,7 +151,7 @@ fn ptx() -> String {
 }
 
 #[test]
-fn a_kernel_takes_sub_ranges_atomics_and_teams() {
+fn kernels_take_our_arguments_and_never_hang_a_failed_job() {
     require!(Nvcc);
     let ptx = ptx();
     let run = |world: &World, pe: i32| {
@@ -135,12 +171,8 @@ fn a_kernel_takes_sub_ranges_atomics_and_teams() {
             .arg(&row)
             .arg(world)
             .arg(&pe);
-        let one_thread = LaunchConfig {
-            block_dim: (1, 1, 1),
-            ..LaunchConfig::for_num_elems(1)
-        };
         // SAFETY: these are the kernel's parameters.
-        unsafe { launch.launch(one_thread) }?;
+        unsafe { launch.launch(ONE_THREAD) }?;
         gpu.stream(&stream)?.synchronize()?;
         world.barrier()?;
         assert_eq!(numbers.to_vec()?, [0, row.n_pes() as i32, 3, 0]);
@@ -149,4 +181,17 @@ fn a_kernel_takes_sub_ranges_atomics_and_teams() {
     };
     on_each_transport(3, |world| run(world, 2));
     on_gpus(3, "shm").fails_with("PE 7", |world| run(world, 7));
+
+    // Its module, stream and array are dropped while the kernel waits.
+    on_gpus(2, "shm").fails_with("left early", |world| {
+        let gpu = world.gpu()?;
+        let kernel = gpu
+            .load_module(ptx.as_str())?
+            .load_function("wait_for_ever")?;
+        let (flag, stream) = (gpu.alloc::<u64>(1)?, gpu.context().new_stream()?);
+        // SAFETY: this is the kernel's parameter.
+        unsafe { stream.launch_builder(&kernel).arg(&flag).launch(ONE_THREAD) }?;
+        assert!(world.my_pe() != 1, "left early");
+        Ok(())
+    });
 }

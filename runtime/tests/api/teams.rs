@@ -148,10 +148,10 @@ fn a_dropped_team_makes_room_for_another() {
 
 #[test]
 fn collectives_that_differ_fail_the_job() {
-    job(2, "shm").fails_with("PE 1", |world| {
+    job(2, "shm").fails_with("collective mismatch", |world| {
         world.alloc::<u8>(8 + world.my_pe()).map(drop)
     });
-    job(2, "shm").fails_with("PE 1", |world| match world.my_pe() {
+    job(2, "shm").fails_with("collective mismatch", |world| match world.my_pe() {
         0 => world.barrier(),
         _ => world.alloc::<u8>(8).map(drop),
     });

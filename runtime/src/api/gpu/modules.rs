@@ -1,6 +1,6 @@
 //! Loads device code, and ties it to the job.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaContext, CudaModule, DevicePtr, DriverError};
@@ -15,14 +15,15 @@ use crate::runtime::Runtime;
 /// The device code that knows of this job.
 #[derive(Default)]
 pub(in crate::api) struct Modules {
-    /// Each module, with the address and size of its state.
-    bound: Mutex<Vec<(Weak<CudaModule>, u64, usize)>>,
+    /// Each module, with the address and size of its state. Unloading one waits for kernels,
+    /// which may be waiting for a peer, so the program's own drop must not be the last.
+    bound: Mutex<Vec<(Arc<CudaModule>, u64, usize)>>,
     /// The heap lives in it. This field is dropped after the runtime.
     context: OnceLock<Arc<CudaContext>>,
 }
 
 impl Modules {
-    fn bound(&self) -> MutexGuard<'_, Vec<(Weak<CudaModule>, u64, usize)>> {
+    fn bound(&self) -> MutexGuard<'_, Vec<(Arc<CudaModule>, u64, usize)>> {
         self.bound.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -37,11 +38,9 @@ impl Modules {
             return Ok(());
         };
         gpu.finish_kernels(call)?;
-        for (module, address, size) in self.bound().drain(..) {
-            if let Some(_alive) = module.upgrade() {
-                // SAFETY: the module is alive, and with it its state.
-                unsafe { runtime.unbind_module(call, Module::State { address, size })? };
-            }
+        for (_module, address, size) in self.bound().drain(..) {
+            // SAFETY: the module is alive, and with it its state.
+            unsafe { runtime.unbind_module(call, Module::State { address, size })? };
         }
         Ok(())
     }
@@ -52,7 +51,8 @@ impl Gpu {
     /// symheap. It is not collective.
     ///
     /// Load modules and their functions before any kernel that waits for a peer is launched:
-    /// the driver may wait for running kernels while it loads.
+    /// the driver may wait for running kernels while it loads. For the same reason, a module
+    /// that the program drops is unloaded only at the next load, or at finalize.
     pub fn load_module(&self, ptx: impl Into<Ptx>) -> Result<Arc<CudaModule>> {
         let (call, core) = (Call::new(c"Gpu::load_module"), &self.core);
         core.runtime.check(call)?;
@@ -73,8 +73,8 @@ impl Gpu {
                 .bind_module(call, Module::State { address, size })?
         };
         let mut bound = core.modules.bound();
-        bound.retain(|(module, ..)| module.strong_count() > 0);
-        bound.push((Arc::downgrade(&module), address, size));
+        bound.retain(|(module, ..)| Arc::strong_count(module) > 1);
+        bound.push((module.clone(), address, size));
         Ok(module)
     }
 }
