@@ -1,6 +1,7 @@
 //! Whole-job tests, one module to a topic. They are one binary, since each binary costs a link.
 
 mod builds;
+mod c;
 mod collectives;
 mod command;
 mod device;

@@ -1,0 +1,35 @@
+/* Every public header, among macros that programs are fond of. */
+#define size 4
+#define half 2
+#define min(a, b) ((a) < (b) ? (a) : (b))
+#define max(a, b) ((a) > (b) ? (a) : (b))
+#define barrier() __asm__("")
+#define N 1
+#define P 1
+#define X 1
+#define F 1
+#define TYPE int
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#include <mpp/shmem.h>
+#include <mpp/shmemx.h>
+#include <nvshmem_host.h>
+#include <nvshmemx.h>
+#ifdef __cplusplus
+}
+#endif
+
+static shmem_ctx_t contexts[] = {SHMEM_CTX_DEFAULT, SHMEM_CTX_INVALID};
+static shmem_team_t team = SHMEM_TEAM_WORLD;
+
+int main(void) {
+    nvshmemx_init_attr_t attr = NVSHMEMX_INIT_ATTR_INITIALIZER;
+    nvshmem_team_config_t config = NVSHMEM_TEAM_CONFIG_INITIALIZER;
+    void (*put)(int *, const int *, size_t, int) = shmem_int_put;
+    put(&team, &config.num_contexts, 1, 0);
+    shmem_ctx_quiet(contexts[0]);
+    ALSO;
+    return nvshmemx_init_attr(0, &attr);
+}

@@ -1,0 +1,83 @@
+//! Programs and builds written for NVSHMEM work unchanged.
+
+use std::path::PathBuf;
+
+use symheap_tests::{Job, Program, Transport, prefix, require, root, toolkit};
+
+const BOTH_FINISHED: &[&str] = &["PE 0 finished", "PE 1 finished"];
+
+fn host_api(pes: usize) -> Job {
+    let program = Program::cuda("nvshmem/host.cu").args(["-std=c++20", "-Werror=all-warnings"]);
+    let program = program.arg("-Xcompiler=-Wall,-Wextra,-Werror");
+    // As PyTorch builds its extensions.
+    let program = program.args([
+        "-D__CUDA_NO_HALF_CONVERSIONS__",
+        "-D__CUDA_NO_HALF_OPERATORS__",
+    ]);
+    Job::new(pes, program.build()).emulate_gpu()
+}
+
+#[test]
+fn host_and_stream_calls_work_on_gpu_memory() {
+    require!(Nvcc);
+    for (pes, transport) in [2, 2, 4].into_iter().zip(Transport::ALL) {
+        let job = host_api(pes).transport(transport);
+        job.passes().says(&["finished"]);
+    }
+}
+
+#[test]
+fn a_spinning_kernel_does_not_hold_a_job_that_ends() {
+    require!(Nvcc);
+    let output = host_api(2).arg("global-exit").output();
+    assert_eq!(output.status.code(), Some(42), "{output}");
+    let output = host_api(2).arg("bad-pe").fails();
+    output.says(&["nvshmemx_uint64_p_on_stream:", "PE 2 "]);
+}
+
+#[test]
+fn nvrtc_kernels_are_bound_as_modules_and_libraries() {
+    require!(Nvcc);
+    let lib = toolkit::lib().unwrap();
+    let include = |top: PathBuf| format!("-I{}", top.join("include").display());
+    let program = Program::cxx("nvshmem/runtime_compiled.cpp")
+        .args(["--emulate-gpu", "-lcuda", "-l:libnvrtc.so.13"])
+        .arg(include(lib.join("..")))
+        .arg(format!("-L{0}", lib.display()))
+        .arg(format!("-Wl,--disable-new-dtags,-rpath,{0}", lib.display()));
+    let job = Job::new(2, program.build()).emulate_gpu();
+    job.arg(include(prefix().into()))
+        .passes()
+        .says(&["finished"]);
+}
+
+#[test]
+fn only_mpi_comm_need_be_set_in_the_attribute() {
+    require!(Mpi);
+    let program = Program::c("nvshmem/attributes.c").args(["-DWITH_MPI", "-lmpich"]);
+    let program = program.arg("-I/usr/include/x86_64-linux-gnu/mpich");
+    let hydra = "mpiexec.hydra -launcher fork -hosts 127.0.0.1 -iface lo -n 2";
+    let job = Job::command(program.build()).under(hydra.split(' '));
+    let job = job.under([root().join("tests/lab/loopback-only")]);
+    job.passes().says(BOTH_FINISHED);
+}
+
+#[test]
+fn a_unique_id_starts_a_job_with_no_launcher() {
+    let job = Job::command(Program::c("nvshmem/attributes.c").build());
+    job.passes()
+        .says(BOTH_FINISHED)
+        .says(&["not one that symheap made"]);
+}
+
+#[test]
+fn several_files_and_a_loaded_library_are_bound_with_and_without_rdc() {
+    require!(Nvcc);
+    let library = Program::cuda("nvshmem/plugin.cu").args(["-shared", "-Xcompiler=-fPIC"]);
+    let library = library.build();
+    for rdc in ["-rdc=false", "-rdc=true"] {
+        let program = Program::cuda("nvshmem/several_files.cu").source("nvshmem/plugin.cu");
+        let job = Job::new(2, program.args([rdc, "-std=c++17"]).build());
+        job.emulate_gpu().arg(&library).passes().says(&["finished"]);
+    }
+}
