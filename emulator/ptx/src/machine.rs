@@ -13,6 +13,9 @@ pub enum MemoryKind {
     PeerOverPcie,
     /// Pinned host memory, where an atomic read-modify-write is a fault.
     PinnedHost,
+    /// Host memory that the program pinned in place. Only a read-modify-write of system scope is
+    /// a fault: one GPU's threads are atomic against each other there, but not against the CPU.
+    RegisteredHost,
     /// Managed memory.
     Managed,
 }

@@ -83,7 +83,7 @@ impl Backing<'_> {
         let Some(offset) = shared_offset(address) else {
             return Ok(self
                 .host
-                .span(address, width.into(), Intent::Atomic)?
+                .span(address, width.into(), Intent::Store)?
                 .update(width, new));
         };
         let shared = &mut self.shared[who.seat()];

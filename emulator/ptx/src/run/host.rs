@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+use crate::code::Scope;
 use crate::fault::Problem;
 use crate::{FaultKind, Machine, Mapping, MemoryKind};
 
@@ -17,7 +18,7 @@ const REMEMBERED_MAPPINGS: usize = 16;
 pub enum Intent {
     Load,
     Store,
-    Atomic,
+    Atomic(Scope),
 }
 
 impl Intent {
@@ -27,12 +28,20 @@ impl Intent {
         let access = match self {
             Self::Load => "load",
             Self::Store => "store",
-            Self::Atomic => "atomic",
+            Self::Atomic(_) => "atomic",
         };
         Problem::new(
             kind,
             format!("{access} of {size} bytes at {place} {complaint}"),
         )
+    }
+}
+
+fn has_atomics(kind: MemoryKind, scope: Scope) -> bool {
+    match kind {
+        MemoryKind::Device | MemoryKind::Peer | MemoryKind::Managed => true,
+        MemoryKind::RegisteredHost => scope != Scope::System,
+        MemoryKind::PinnedHost | MemoryKind::PeerOverPcie => false,
     }
 }
 
@@ -86,13 +95,7 @@ impl<'a> HostMemory<'a> {
         let allowed = match intent {
             Intent::Load => true,
             Intent::Store => mapping.writable,
-            Intent::Atomic => {
-                mapping.writable
-                    && !matches!(
-                        mapping.kind,
-                        MemoryKind::PinnedHost | MemoryKind::PeerOverPcie
-                    )
-            }
+            Intent::Atomic(scope) => mapping.writable && has_atomics(mapping.kind, scope),
         };
         (allowed && size <= mapping.len - offset).then(|| Span {
             host: mapping.host.wrapping_add(offset as usize),
@@ -134,7 +137,7 @@ impl<'a> HostMemory<'a> {
         let memory = match mapping.kind {
             MemoryKind::Device => "device",
             MemoryKind::Peer | MemoryKind::PeerOverPcie => "a peer's device",
-            MemoryKind::PinnedHost => "pinned host",
+            MemoryKind::PinnedHost | MemoryKind::RegisteredHost => "pinned host",
             MemoryKind::Managed => "managed",
         };
         let allocation = format!(

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use symheap_ptx::FaultKind::{self, *};
 use symheap_ptx::MemoryModel::Strong;
 
-use crate::rig::{Gpu, HEADER, file, run, weak};
+use crate::rig::{Gpu, HEADER, REGISTERED, file, run, weak};
 
 const DECLARATIONS: &str = "
     .shared .align 4 .b8 tile[16];
@@ -95,6 +95,13 @@ fn bad_accesses() {
             ("st.param.u64 [device], 1;", IllegalAddress, "read-only"),
         ],
     );
+}
+
+#[test]
+fn registered_memory_has_atomics_only_within_one_gpu() {
+    let add = |scope| format!("red.add.{scope}.u32 [{REGISTERED}], 1;");
+    assert_eq!(run(&file("", &add("gpu")), [2, 3], Strong).pinned.get(0), 6);
+    check(1, &[(&add("sys"), IllegalAtomic, "pinned host memory")]);
 }
 
 #[test]
