@@ -5,6 +5,7 @@ mod doctor;
 mod info;
 mod prefix;
 mod run;
+mod stress;
 
 use std::process::ExitCode;
 
@@ -50,12 +51,18 @@ enum Command {
         after_help = "The exit status is 1 if any finding is a failure.\n\nExamples:\n  symheap doctor\n  srun -N 4 --mpi=pmix symheap doctor"
     )]
     Doctor(doctor::Args),
+    /// Start, check and end a job again and again, and count the failures
+    #[command(
+        after_help = "Examples:\n  symheap stress -n 8 --rounds 100\n  srun -N 4 -n 32 --mpi=pmix symheap stress --rounds 100"
+    )]
+    Stress(stress::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
+        Command::Stress(args) => stress::main(args),
         Command::Cc(args) => compile::main(compile::Language::C, args),
         Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
         Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),

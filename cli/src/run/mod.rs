@@ -50,7 +50,7 @@ pub fn with_emulated_gpus(launch: Launch, count: u32) -> std::io::Result<Launch>
         .env("EMULATED_GPU_COUNT", count.to_string()))
 }
 
-fn parse_size(text: &str) -> Result<u32, &'static str> {
+pub fn parse_size(text: &str) -> Result<u32, &'static str> {
     match text.parse::<i32>() {
         Ok(size @ 1..) => Ok(size as u32),
         _ => Err("the number of PEs must be a whole number, 1 or more"),

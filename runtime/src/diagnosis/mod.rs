@@ -163,6 +163,11 @@ fn report(hosts: Vec<Host>, reach: Vec<Vec<Reach>>, settings: &Settings) -> Repo
     }
 }
 
+/// Whether CUDA starts and shows a GPU.
+pub fn has_gpu() -> bool {
+    crate::gpu::trial::visible_gpus().is_ok_and(|gpus| !gpus.is_empty())
+}
+
 /// What a start-up error is about.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Subject {
