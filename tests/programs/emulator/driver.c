@@ -20,6 +20,8 @@ static const char PTX[] =
     "  .reg .b64 %p; ld.param.u64 %p, [word]; st.release.sys.u32 [%p], 1; ret; }\n"
     ".visible .entry add(.param .u64 word) {\n"
     "  .reg .b64 %p; ld.param.u64 %p, [word]; red.sys.add.u32 [%p], 1; ret; }\n"
+    ".visible .entry add_within_gpu(.param .u64 word) {\n"
+    "  .reg .b64 %p; ld.param.u64 %p, [word]; red.gpu.add.u32 [%p], 1; ret; }\n"
     ".visible .entry await(.param .u64 word) {\n"
     "  .reg .b64 %p; .reg .b32 %v; .reg .pred %zero; ld.param.u64 %p, [word];\n"
     "AGAIN: ld.acquire.sys.u32 %v, [%p]; setp.eq.u32 %zero, %v, 0; @%zero bra AGAIN; ret; }\n";
@@ -367,6 +369,20 @@ static void rdma(void) {
     CHECK(*seen == 9);
 }
 
+static void host_atomics(void) {
+    static uint32_t word;
+    start(0);
+    OK(cuMemHostRegister(&word, sizeof word, CU_MEMHOSTREGISTER_DEVICEMAP));
+    launch("add_within_gpu", 0, (CUdeviceptr)&word);
+    OK(cuCtxSynchronize());
+    launch("add", 0, (CUdeviceptr)&word);
+    CHECK(cuCtxSynchronize() == CUDA_ERROR_INVALID_ADDRESS_SPACE && word == 1);
+
+    start(1);
+    launch("add_within_gpu", 0, (CUdeviceptr)pinned_words());
+    CHECK(cuCtxSynchronize() == CUDA_ERROR_INVALID_ADDRESS_SPACE);
+}
+
 static void cpu_reads_heap(void) {
     start(0);
     CUmemGenericAllocationHandle handle;
@@ -405,6 +421,7 @@ int main(int argc, char **argv) {
     SCENARIO(exporter)
     SCENARIO(importer)
     SCENARIO(rdma)
+    SCENARIO(host_atomics)
     SCENARIO(cpu_reads_heap)
     SCENARIO(cpu_writes_allocation)
     SCENARIO(list_devices)

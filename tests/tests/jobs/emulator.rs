@@ -127,6 +127,12 @@ fn a_peer_reaches_a_heap_only_as_the_setting_says() {
 }
 
 #[test]
+fn atomics_on_host_memory_fault_unless_it_stands_in_for_a_heap() {
+    require!(Nvcc);
+    driver("host_atomics").passes().says(&["over PCIe"]);
+}
+
+#[test]
 fn a_large_heap_costs_nothing_until_touched() {
     require!(Nvcc);
     passes_in_silence(driver, "large_heap");
