@@ -51,7 +51,7 @@ const BUGS: [Bug; 5] = [
         name: "an atomic on pinned memory",
         file: "ring.cuh",
         right: "take_number(&scratch()->next_ticket)",
-        wrong: "(BUG ? atomicAdd(control()->after_consumed, 1) : take_number(&scratch()->next_ticket))",
+        wrong: "(BUG ? atomicAdd_system(control()->after_consumed, 1) : take_number(&scratch()->next_ticket))",
         transport: Tcp,
         symptom: "atomic",
     },
