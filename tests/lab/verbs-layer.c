@@ -46,6 +46,8 @@ static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t l
                                     uint64_t iova, int fd, int access) {
     struct stat buffer;
     if (fstat(fd, &buffer) != 0) return NULL;
+    /* The emulator leaves the file's position at the start of the exported range. */
+    offset += (uint64_t)lseek(fd, 0, SEEK_CUR);
     uint64_t within_page = offset % (uint64_t)getpagesize();
     if (offset + length > (uint64_t)buffer.st_size || iova % getpagesize() != within_page) {
         errno = EINVAL;

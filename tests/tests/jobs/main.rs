@@ -6,4 +6,5 @@ mod collectives;
 mod command;
 mod device;
 mod emulator;
+mod guest;
 mod rust;

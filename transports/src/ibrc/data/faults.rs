@@ -74,7 +74,7 @@ fn status(code: sys::ibv_wc_status) -> (&'static str, &'static str, &'static str
         IBV_WC_LOC_LEN_ERR: "the message is too long", ADAPTER;
         IBV_WC_LOC_QP_OP_ERR: "the adapter could not send", PEER_OR_LINK;
         IBV_WC_LOC_PROT_ERR: "the adapter cannot reach the local memory", MEMORY;
-        IBV_WC_WR_FLUSH_ERR: "the queue pair had already failed", PEER_OR_LINK;
+        IBV_WC_WR_FLUSH_ERR: "the adapter stopped the queue pair and gave no reason", PEER_OR_LINK;
         IBV_WC_BAD_RESP_ERR: "the peer's response made no sense", ADAPTER;
         IBV_WC_LOC_ACCESS_ERR: "the local memory is protected", MEMORY;
         IBV_WC_REM_INV_REQ_ERR: "the peer's adapter rejected the request", ADAPTER;
@@ -124,10 +124,10 @@ impl Shared {
         Some(self.completion_failed(lane.peer_of(failed)?, failed))
     }
 
-    /// Why a queue pair of `lane` has failed, given `symptom`: a flush or a refused post. The cause is
+    /// Why `lane`'s queue pair to `peer` has failed, given `symptom`: a flush or a refused post. The cause is
     /// a send's completion or a device event, which another thread may be about to report.
     #[cold]
-    pub fn find_cause(&self, lane: &Lane, symptom: Error) -> Error {
+    pub fn find_cause(&self, lane: &Lane, peer: u32, symptom: impl Fn(u32) -> Error) -> Error {
         let started = Instant::now();
         let mut completions = [sys::ibv_wc::default(); 16];
         while !self.faults.has_failed() && started.elapsed() < CAUSE_WAIT {
@@ -143,7 +143,15 @@ impl Shared {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }
-        self.faults.first().unwrap_or(symptom)
+        // A port that goes down can take all queue pairs along, and one to another PE says more.
+        let me = self.domain.choice.pe;
+        let is_lost = |&other: &u32| {
+            other != me && lane.pairs[other as usize].state() == Ok(sys::IBV_QPS_ERR)
+        };
+        let lost = [peer].into_iter().chain(0..self.sizes.peers).find(is_lost);
+        self.faults
+            .first()
+            .unwrap_or_else(|| symptom(lost.unwrap_or(peer)))
     }
 
     #[cold]

@@ -106,8 +106,10 @@ impl RcLink {
     #[cold]
     fn refused(&self, peer: u32, errno: Errno) -> Error {
         let shared = &self.service.shared;
-        let symptom = shared.call_failed("ibv_post_send", peer, errno);
-        shared.faults.record(shared.find_cause(&self.lane, symptom))
+        let symptom = |peer| shared.call_failed("ibv_post_send", peer, errno);
+        shared
+            .faults
+            .record(shared.find_cause(&self.lane, peer, symptom))
     }
 
     /// Fills the front of `self.completions`.
@@ -119,7 +121,7 @@ impl RcLink {
                 None => return Ok(done.len()),
                 Some(failed) => shared.cause_among(lane, done).unwrap_or_else(|| {
                     let peer = lane.peer_of(failed).unwrap_or(0);
-                    shared.find_cause(lane, shared.completion_failed(peer, failed))
+                    shared.find_cause(lane, peer, |peer| shared.completion_failed(peer, failed))
                 }),
             },
             Err(errno) => shared.device_call_failed("ibv_poll_cq", errno),

@@ -163,12 +163,12 @@ impl Service {
     /// owner is not polling, as when it waits for a reply to a put that was lost.
     #[cold]
     fn receive_failed(&self, origin: Origin, completion: &sys::ibv_wc) -> Result<(), Error> {
-        let symptom = self.shared.completion_failed(origin.peer, completion);
+        let symptom = |peer| self.shared.completion_failed(peer, completion);
         let Some(link) = origin.link else {
-            return Err(self.shared.find_cause(&self.answers, symptom));
+            return Err(self.shared.find_cause(&self.answers, origin.peer, symptom));
         };
         match &*self.backlogs[link].lock() {
-            Some(waiting) => Err(self.shared.find_cause(&waiting.lane, symptom)),
+            Some(waiting) => Err(self.shared.find_cause(&waiting.lane, origin.peer, symptom)),
             // Dropping a link may flush them too.
             None => Ok(()),
         }

@@ -67,6 +67,7 @@ impl Domain {
                 let error = unproven.report(&self.choice, round);
                 tracing::debug!("{error}");
                 if !patience.pause(round, FIRST_SILENCE / 2)? {
+                    patience.let_peers_speak()?;
                     return Err(error);
                 }
             }

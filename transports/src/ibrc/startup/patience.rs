@@ -7,6 +7,7 @@ use crate::{Error, Exchange};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MOST_MARGIN: Duration = Duration::from_secs(3);
 
 pub fn random() -> u64 {
     RandomState::new().hash_one(std::process::id())
@@ -17,21 +18,33 @@ pub struct Patience<'a> {
     exchange: &'a dyn Exchange,
     /// A little before the job's deadline, so that the cause arrives before a bare timeout does.
     give_up: Option<Instant>,
+    /// Halfway between the two.
+    last_word: Option<Instant>,
     pub retries: u64,
 }
 
 impl<'a> Patience<'a> {
     pub fn new(exchange: &'a dyn Exchange) -> Self {
         let now = Instant::now();
-        let early = |deadline: Instant| {
-            let left = deadline.saturating_duration_since(now);
-            now + left - (left / 5).min(Duration::from_secs(3))
+        let early = |share: u32| {
+            let left = exchange.deadline()?.saturating_duration_since(now);
+            Some(now + left - (left / 4).min(MOST_MARGIN) / share)
         };
         Self {
             exchange,
-            give_up: exchange.deadline().map(early),
+            give_up: early(1),
+            last_word: early(2),
             retries: 0,
         }
+    }
+
+    /// Waits before blaming a silent peer. If that peer is failing too, it knows better why.
+    pub fn let_peers_speak(&self) -> Result<(), Error> {
+        while self.last_word.is_some_and(|end| Instant::now() < end) {
+            self.has_time(Duration::ZERO)?;
+            std::thread::sleep(FIRST_PAUSE);
+        }
+        Ok(())
     }
 
     /// Whether something that takes `needed` would end in time. An error once the job has failed.

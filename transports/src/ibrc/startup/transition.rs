@@ -77,7 +77,11 @@ impl<'a> Connector<'a> {
                 _ => Duration::ZERO,
             };
             if !may_clear || !patience.pause(attempts, needed)? {
-                return Err(self.report(far.pe, stuck, attempts, started.elapsed()));
+                let error = self.report(far.pe, stuck, attempts, started.elapsed());
+                if stuck.errno == Errno::ETIMEDOUT {
+                    patience.let_peers_speak()?;
+                }
+                return Err(error);
             }
             previous = Some(stuck);
             state = pair.state().unwrap_or(sys::IBV_QPS_UNKNOWN);
