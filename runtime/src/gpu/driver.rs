@@ -116,8 +116,8 @@ pub(super) fn current_device() -> Option<CUdevice> {
 /// PE with this number on its host.
 pub(crate) fn usual_device(node_pe: usize) -> std::result::Result<usize, String> {
     let mut count = 0;
-    // SAFETY: the driver is initialised, and the pointer is to a local.
     load()
+        // SAFETY: the driver is initialised, and the pointer is to a local.
         .and_then(|()| unsafe { cu!(cuDeviceGetCount(&mut count)) })
         .map_err(|error| error.to_string())?;
     Ok(current_device().map_or(node_pe % count.max(1) as usize, |device| device as usize))
