@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
@@ -167,6 +168,10 @@ impl Job {
             .collect();
         let line = line.join(" ");
 
+        // The job has its own group, which the Ctrl-C that ends the tests does not reach.
+        // SAFETY: the closure makes one system call, which is allowed after a fork.
+        unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGTERM)?)) };
+
         // Files, since a process that outlives the job would hold a pipe open.
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let child = command
@@ -187,7 +192,7 @@ impl Job {
     }
 }
 
-/// A job under way. Dropping it ends the job.
+/// A job under way. Dropping it ends the job, as does the end of the thread that started it.
 pub struct Running {
     child: Child,
     line: String,
