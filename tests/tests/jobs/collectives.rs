@@ -64,6 +64,17 @@ fn teams_and_locks_work_from_several_threads() {
     }
 }
 
+#[test]
+fn blocking_collectives_work_on_both_heaps() {
+    let program = Program::c("collectives/heaps.c").build();
+    for transport in Transport::ALL {
+        Job::new(3, &program)
+            .emulate_gpu()
+            .transport(transport)
+            .passes();
+    }
+}
+
 fn mistake(name: &str) -> Job {
     Job::new(3, Program::c("collectives/mistakes.c").build()).arg(name)
 }
