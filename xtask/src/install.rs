@@ -9,6 +9,12 @@ use crate::{Result, cargo, root, run, target};
 /// Names a finished stage to test processes, which then build nothing.
 pub const STAGED: &str = "_SYMHEAP_STAGED";
 
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Dev,
+    Release,
+}
+
 /// Each link, and what it points to.
 const LINKS: &[(&str, &str)] = &[
     ("lib/libsymheap.so", "libsymheap.so.1"),
@@ -26,10 +32,14 @@ const LINKS: &[(&str, &str)] = &[
 pub fn install(prefix: &Path) -> Result {
     // Fail before the long build if the folder cannot be made.
     files::at(prefix, fs::create_dir_all(prefix))?;
+    build_release()?;
+    lay_out(Profile::Release, prefix)
+}
+
+pub(crate) fn build_release() -> Result {
     run(cargo("build")
         .args(["--release", "--package=symheap-cli"])
-        .args(["--package=symheap-capi", "--package=symheap-emulator"]))?;
-    lay_out(&target().join("release"), prefix)
+        .args(["--package=symheap-capi", "--package=symheap-emulator"]))
 }
 
 /// Builds with the dev profile and installs into `target/stage`, which it returns.
@@ -39,7 +49,7 @@ pub fn stage() -> Result<PathBuf> {
     // The whole workspace and its examples: cargo then gives each dependency the features that
     // `cargo test` does, and so builds it once.
     run(cargo("build").args(["--workspace", "--lib", "--bins", "--examples"]))?;
-    lay_out(&target().join("debug"), &prefix)?;
+    lay_out(Profile::Dev, &prefix)?;
 
     let include = prefix.join("include");
     for name in files::list(&include)? {
@@ -54,7 +64,11 @@ fn headers() -> PathBuf {
     root().join("kernels/include")
 }
 
-fn lay_out(built: &Path, prefix: &Path) -> Result {
+pub(crate) fn lay_out(profile: Profile, prefix: &Path) -> Result {
+    let built = target().join(match profile {
+        Profile::Dev => "debug",
+        Profile::Release => "release",
+    });
     for (from, to) in [
         ("symheap", "bin/symheap"),
         ("libsymheap_capi.so", "lib/libsymheap.so.1"),

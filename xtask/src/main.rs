@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use xtask::{Result, install};
+use xtask::{Result, bundle, install};
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK
@@ -20,6 +20,7 @@ Usage: cargo xtask TASK
   install --prefix P   build for release and install into P, which can then be moved
   stage                the same from the dev profile, into target/stage
   generate             rewrite the checked-in files that are made from code
+  gpu-bundle           pack the device tests for a machine with a GPU, into target/gpu-bundle
 
 Example:
   cargo xtask install --prefix ~/.local";
@@ -43,6 +44,12 @@ fn main() -> ExitCode {
         }
         ["stage"] => install::stage().map(|prefix| println!("{}", prefix.display())),
         ["generate"] => generate::generate(),
+        ["gpu-bundle"] => bundle::bundle().map(|folder| {
+            println!(
+                "Copy {} to a machine with a GPU and nvcc, and start its `run`",
+                folder.display()
+            )
+        }),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

@@ -135,3 +135,20 @@ fn pkg_config_and_cmake_find_the_install() {
         moved.symheap("run -n 2").arg(program).passes();
     }
 }
+
+#[test]
+fn the_gpu_bundle_runs_its_tests_and_reports_failures() {
+    require!(Nvcc);
+    prefix();
+    let folder = tempfile::tempdir_in(target()).unwrap();
+    let bundle = folder.path().join("gpu bundle");
+    xtask::bundle::assemble(xtask::install::Profile::Dev, &bundle).unwrap();
+    let run = Job::command("bash")
+        .arg(bundle.join("run"))
+        .args(["--emulate-gpu", "jacobi"])
+        .timeout(600);
+    run.passes()
+        .says(&["ok      jacobi, 4 PEs, tcp", " 0 failed"]);
+    std::fs::write(bundle.join("jacobi/jacobi.cu"), "int main() { return 3; }").unwrap();
+    run.fails().says(&["FAILED  jacobi, 4 PEs, tcp: status 3"]);
+}
