@@ -5,7 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
-use crate::backend::{self, Launcher};
+use crate::backend::{self, Launcher, farewell};
 use crate::control::Control;
 use crate::error::name_pe;
 use crate::frame::{deserialize, serialize};
@@ -81,6 +81,7 @@ impl Job {
         let entries: Result<Vec<Entry>, _> =
             entries.iter().map(|entry| deserialize(entry)).collect();
         let entries = entries.map_err(|_| job.malformed("init"))?;
+        farewell::forget_abort();
         job.roster.get_or_init(|| Roster::new(entries, place.rank));
         tracing::debug!(
             "{} is one of {} PEs, at address {}",

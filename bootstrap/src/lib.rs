@@ -23,6 +23,7 @@ mod thread;
 mod tree;
 mod wireup;
 
+pub use backend::farewell::before_exit;
 pub use backend::unique_id::UniqueId;
 pub use error::{Error, Failure};
 pub use job::Job;

@@ -47,6 +47,7 @@ pub(crate) struct Wiring {
     pub addresses: Vec<Address>,
     pub listeners: Vec<Listener>,
     pub links: Vec<Planned>,
+    pub deadline: Option<Instant>,
 }
 
 pub(crate) fn wire_up(
@@ -97,6 +98,7 @@ pub(crate) fn wire_up(
         links: neighbourhood.plan(records, &addresses),
         neighbourhood,
         addresses,
+        deadline,
         listeners,
     })
 }

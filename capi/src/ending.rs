@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{panic, ptr, thread};
 
 use nix::libc;
-use symheap::internal::{Call, early_error};
+use symheap::internal::{Call, before_exit, early_error};
 use symheap::{Error, ErrorKind, Result};
 
 use crate::job::current;
@@ -48,6 +48,7 @@ pub fn report(message: impl std::fmt::Display) {
 }
 
 fn exit_now(status: i32) -> ! {
+    before_exit();
     // SAFETY: it has no preconditions.
     unsafe { libc::_exit(status) }
 }

@@ -65,7 +65,7 @@ pub use {bytemuck, cudarc, half};
 /// For symheap's own crates. Any release may change it.
 #[doc(hidden)]
 pub mod internal {
-    pub use symheap_bootstrap::{Source, UniqueId};
+    pub use symheap_bootstrap::{Source, UniqueId, before_exit};
     pub use symheap_kernels::layout;
     pub use symheap_transports::{Atomic, AtomicOp, Width};
 

@@ -1,11 +1,14 @@
-//! What a process tells a PMI or PMIx launcher when it exits.
+//! What a process tells its launcher when it exits.
 //!
-//! Neither protocol can be reopened, and a process may join again after it has left. So the
-//! session lasts until exit.
+//! A PMI or PMIx session cannot be reopened, and a process may join again after it has left. So
+//! the session lasts until exit. And most launchers wait for ever for a PE that is stuck, so one
+//! that knows of such a PE ends the job on its way out.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use nix::libc;
 
 use super::Launcher;
 use crate::thread::lock;
@@ -13,51 +16,95 @@ use crate::{Error, Failure};
 
 /// An abort kills at once, so PEs that are about to print the same cause get this long.
 const BEFORE_ABORT: Duration = Duration::from_millis(500);
+/// How long one exiting thread waits for another that is taking leave.
+const LONGEST: Duration = Duration::from_secs(3);
 
 pub(super) trait Session: Launcher {
-    /// Ends the session. Without this the launcher takes even a clean exit for a crash, and may
-    /// kill the other PEs before they can say what happened.
+    /// Without this the launcher takes even a clean exit for a crash, and may kill the other PEs
+    /// before they can say what happened.
     fn finalize(&self);
 }
 
 static SESSION: OnceLock<&'static dyn Session> = OnceLock::new();
-/// A forked child has the exit handler, but must not speak for its parent.
-static OWNER: AtomicU32 = AtomicU32::new(0);
+static ABORT: Mutex<Option<(&'static dyn Launcher, Failure)>> = Mutex::new(None);
 static BROKEN_EXCHANGE: Mutex<Option<Error>> = Mutex::new(None);
+/// A forked child has the exit handler, but must not speak for its parent. Relaxed: the other
+/// statics have their own locks.
+static OWNER: AtomicU32 = AtomicU32::new(0);
 
-pub(super) fn arrange(session: &'static dyn Session) {
-    if SESSION.set(session).is_ok() {
-        // Relaxed: `atexit` orders this before the handler.
-        OWNER.store(std::process::id(), Ordering::Relaxed);
-        // SAFETY: the handler takes no arguments and does not unwind.
-        unsafe { nix::libc::atexit(at_exit) };
-    }
+pub(super) fn finalize_at_exit(session: &'static dyn Session) {
+    SESSION.get_or_init(|| session);
+    arrange();
+}
+
+pub(crate) fn abort_at_exit(launcher: &'static dyn Launcher, cause: Failure) {
+    *lock(&ABORT) = Some((launcher, cause));
+    arrange();
+}
+
+/// A new job has formed, so nobody is stuck any more.
+pub(crate) fn forget_abort() {
+    *lock(&ABORT) = None;
 }
 
 /// Runs an exchange, unless one has failed. The launcher is then still in the middle of that one,
-/// and PEs that wait in it can only be freed by an abort, which this process sends when it exits.
-pub(super) fn guard_exchange<T>(exchange: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+/// and only an abort frees the PEs that wait in it.
+pub(super) fn guard_exchange<T>(
+    launcher: &'static dyn Launcher,
+    exchange: impl FnOnce() -> Result<T, Error>,
+) -> Result<T, Error> {
     if let Some(earlier) = lock(&BROKEN_EXCHANGE).clone() {
         return Err(earlier);
     }
-    exchange().inspect_err(|error| *lock(&BROKEN_EXCHANGE) = Some(error.clone()))
+    exchange().inspect_err(|error| {
+        *lock(&BROKEN_EXCHANGE) = Some(error.clone());
+        abort_at_exit(launcher, Failure::new(0, error.to_string()));
+    })
+}
+
+/// Takes leave of the launcher. `exit` does this by itself; call it before `_exit`.
+pub fn before_exit() {
+    static FIRST_CALLER: OnceLock<(libc::pthread_t, Instant)> = OnceLock::new();
+    // Relaxed: it publishes nothing.
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !is_owner() {
+        return;
+    }
+    // SAFETY: it has no preconditions.
+    let me = unsafe { libc::pthread_self() };
+    if FIRST_CALLER.set((me, Instant::now())).is_err() {
+        // MPI_Abort comes back here through `exit`. Another thread must not cut the first short.
+        let &(first, since) = FIRST_CALLER.wait();
+        while first != me && !IS_DONE.load(Ordering::Relaxed) && since.elapsed() < LONGEST {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        return;
+    }
+    let abort = lock(&ABORT).take();
+    if let Some((launcher, cause)) = abort {
+        std::thread::sleep(BEFORE_ABORT);
+        launcher.abort(&cause);
+    } else if let Some(session) = SESSION.get() {
+        session.finalize();
+    }
+    IS_DONE.store(true, Ordering::Relaxed);
+}
+
+fn is_owner() -> bool {
+    OWNER.load(Ordering::Relaxed) == std::process::id()
+}
+
+fn arrange() {
+    if OWNER.swap(std::process::id(), Ordering::Relaxed) == 0 {
+        // SAFETY: the handler takes no arguments and does not unwind.
+        unsafe { libc::atexit(at_exit) };
+    }
 }
 
 extern "C" fn at_exit() {
-    let Some(session) = SESSION
-        .get()
-        .filter(|_| OWNER.load(Ordering::Relaxed) == std::process::id())
-    else {
-        return;
-    };
-    let broken = lock(&BROKEN_EXCHANGE).clone();
-    match broken {
-        None => session.finalize(),
-        Some(error) => {
-            // SAFETY: flushes every C stream, which `exit` would do only after this handler.
-            unsafe { nix::libc::fflush(std::ptr::null_mut()) };
-            std::thread::sleep(BEFORE_ABORT);
-            session.abort(&Failure::new(0, error.to_string()));
-        }
+    if is_owner() && lock(&ABORT).is_some() {
+        // SAFETY: null stands for all streams. `exit` would flush them only after the abort.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
     }
+    before_exit();
 }

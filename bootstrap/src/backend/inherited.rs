@@ -1,7 +1,8 @@
 //! A socket to the launcher, which the application, or its MPI library, may close at any time.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use nix::errno::Errno;
@@ -28,6 +29,15 @@ impl Inherited {
     /// A program that this PE starts must not be able to speak for it.
     pub fn close_on_exec(&self) -> io::Result<()> {
         Ok(fcntl(self.borrow()?, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop)?)
+    }
+
+    /// Moves the socket to another number, and returns the far end of a new one at its old number.
+    pub fn stand_in(&mut self) -> io::Result<UnixStream> {
+        let (moved, (near, far)) = (self.borrow()?.try_clone_to_owned()?, UnixStream::pair()?);
+        // SAFETY: replaces a descriptor that no Rust value owns.
+        Errno::result(unsafe { libc::dup3(near.as_raw_fd(), self.fd, libc::O_CLOEXEC) })?;
+        self.fd = moved.into_raw_fd();
+        Ok(far)
     }
 
     pub fn send(&self, mut bytes: &[u8]) -> io::Result<()> {

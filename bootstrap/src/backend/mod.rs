@@ -1,7 +1,7 @@
 //! Back ends: each gives a rank, a size and a way to exchange small records.
 
 mod detect;
-mod farewell;
+pub(crate) mod farewell;
 mod inherited;
 mod loaded;
 mod mpi;

@@ -12,7 +12,7 @@ use tokio::time::{sleep_until, timeout};
 use super::Status;
 use super::link::Link;
 use crate::Failure;
-use crate::backend::Launcher;
+use crate::backend::{Launcher, farewell};
 use crate::network::{Gate, Stream};
 use crate::thread;
 use crate::tree::{Blob, Loss, Message, Names, Node, Output, Pattern};
@@ -120,6 +120,7 @@ impl Driver {
                     me: place.rank,
                     peer,
                     route,
+                    deadline: wiring.deadline,
                     secret,
                     names,
                     status,
@@ -179,6 +180,11 @@ impl Driver {
                 self.node.on_timer(now);
             }
         };
+        if let Err(cause) = &outcome
+            && self.node.has_stuck_neighbour()
+        {
+            farewell::abort_at_exit(self.launcher, cause.clone());
+        }
         self.outboxes.clear();
         let _ = timeout(LAST_WORDS, async {
             while self.links.join_next().await.is_some() {}

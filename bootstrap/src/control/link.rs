@@ -1,11 +1,11 @@
 //! One link of the tree: making the connection, then moving messages over it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout, timeout_at};
 
 use super::Status;
 use super::driver::Event;
@@ -28,6 +28,8 @@ pub(super) struct Link {
     pub me: u32,
     pub peer: u32,
     pub route: Route,
+    /// For making the connection.
+    pub deadline: Option<Instant>,
     pub secret: Secret,
     pub names: Arc<Names>,
     pub status: Arc<Status>,
@@ -60,7 +62,7 @@ impl Link {
     }
 
     async fn dial(&self) -> Result<Stream, DialError> {
-        let stream = self.route.dial(self.secret, self.me, self.peer).await?;
+        let stream = self.call().await?;
         if let Some(ends @ [_, theirs]) = stream.ends() {
             let mut reach = lock(&self.status.reach);
             reach.worked.extend(ends);
@@ -69,10 +71,23 @@ impl Link {
         Ok(stream)
     }
 
+    /// A firewall that drops packets gives no error, and the message should name the addresses.
+    async fn call(&self) -> Result<Stream, DialError> {
+        let call = self.route.dial(self.secret, self.me, self.peer);
+        let (Route::Remote(_), Some(deadline)) = (&self.route, self.deadline) else {
+            return call.await;
+        };
+        let silence = |_| DialError {
+            is_gone: false,
+            attempts: format!("no answer within SYMHEAP_TIMEOUT at {}", self.route),
+        };
+        timeout_at(deadline.into(), call).await.map_err(silence)?
+    }
+
     async fn probe_until_gone(&self) -> Loss {
         loop {
             sleep(PROBE_INTERVAL).await;
-            if let Err(error) = self.route.dial(self.secret, self.me, self.peer).await {
+            if let Err(error) = self.call().await {
                 return self.loss(&error);
             }
         }

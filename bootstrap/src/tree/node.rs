@@ -66,6 +66,7 @@ pub(crate) struct Node {
     /// Silence is counted in ticks, so that time for which this PE was suspended too is not in it.
     silent_ticks: BTreeMap<u32, u32>,
     next_tick: Instant,
+    has_stuck_neighbour: bool,
     ended: bool,
     outputs: VecDeque<Output>,
 }
@@ -84,6 +85,7 @@ impl Node {
             overdue: None,
             silent_ticks: place.neighbours().map(|peer| (peer, 0)).collect(),
             next_tick: now + tick(timeout),
+            has_stuck_neighbour: false,
             ended: false,
             outputs: VecDeque::new(),
         }
@@ -91,6 +93,11 @@ impl Node {
 
     pub fn output(&mut self) -> Option<Output> {
         self.outputs.pop_front()
+    }
+
+    /// Whether a neighbour has stopped answering, and so will not end by itself.
+    pub fn has_stuck_neighbour(&self) -> bool {
+        self.has_stuck_neighbour
     }
 
     /// This PE enters its next step.
@@ -205,6 +212,7 @@ impl Node {
             && let Some(parent) = self.place.parent()
         {
             let cause = Failure::new(parent, absence(&self.names.pe(parent), &step));
+            self.has_stuck_neighbour = true;
             self.go_on_without(parent, cause, now);
         }
     }
@@ -350,6 +358,7 @@ impl Node {
         else {
             return;
         };
+        self.has_stuck_neighbour |= !unanswered.is_empty();
         ranks.extend(unanswered);
         ranks.sort_unstable();
         if let Some(parent) = self.place.parent() {
@@ -373,6 +382,7 @@ impl Node {
                      SYMHEAP_TIMEOUT sets this limit, and 0 lifts it for a debugger",
                     self.names.pe(peer),
                 );
+                self.has_stuck_neighbour = true;
                 self.go_on_without(peer, Failure::new(peer, message), now);
             } else if *ticks == 2 {
                 self.send(peer, Message::Ping);

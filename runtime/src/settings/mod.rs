@@ -161,7 +161,7 @@ pub const TABLE: &[Setting] = &[
         name: "SYMHEAP_INTERFACE",
         aliases: &[],
         default: "chosen for the job",
-        takes: "the name of a network interface, such as eth0",
+        takes: "a list such as eth0, ib* or 10.1.0.0/16, or ^docker0 to exclude",
         meaning: "The interface for start-up and tcp traffic between hosts.",
         apply: |s, _, value| set(&mut s.interface, Some(Some(value.to_owned()))),
     },

@@ -7,4 +7,5 @@ mod command;
 mod device;
 mod emulator;
 mod guest;
+mod launch;
 mod rust;

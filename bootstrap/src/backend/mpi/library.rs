@@ -37,8 +37,7 @@ pub(super) enum Running {
     Mpich(Mpi<c_int>),
 }
 
-/// Finds MPI, if it is between `MPI_Init` and `MPI_Finalize`.
-pub(super) fn running() -> Result<Running, String> {
+fn loaded() -> Option<Library> {
     let has_mpi = |library: &Library| flag(library, "MPI_Initialized").is_some();
     // An interpreter loads its MPI module privately, out of sight of the whole program's scope.
     let private = || {
@@ -49,8 +48,17 @@ pub(super) fn running() -> Result<Running, String> {
             .filter_map(open)
             .find(has_mpi)
     };
-    let library = Some(Library::this()).filter(has_mpi).or_else(private);
-    let library = ManuallyDrop::new(library.ok_or("this process has not loaded an MPI library")?);
+    Some(Library::this()).filter(has_mpi).or_else(private)
+}
+
+/// Whether MPI is loaded, and `MPI_Init` has not been called.
+pub(in crate::backend) fn is_yet_to_start() -> bool {
+    loaded().is_some_and(|library| flag(&library, "MPI_Initialized") == Some(false))
+}
+
+/// Finds MPI, if it is between `MPI_Init` and `MPI_Finalize`.
+pub(super) fn running() -> Result<Running, String> {
+    let library = ManuallyDrop::new(loaded().ok_or("this process has not loaded an MPI library")?);
     if flag(&library, "MPI_Initialized") != Some(true) {
         return Err("MPI_Init has not been called".to_owned());
     }

@@ -10,6 +10,7 @@ use crate::error::absence;
 use crate::options::has_passed;
 use crate::tree::{Place, pack};
 use crate::{Error, Failure};
+pub(super) use library::is_yet_to_start;
 use library::{Communicator, Mpi, Running};
 
 /// MPI makes progress only while it is asked. This is how long it is asked without a pause.

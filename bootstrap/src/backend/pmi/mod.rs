@@ -1,5 +1,6 @@
 //! PMI-1, which `srun --mpi=pmi2`, MPICH's and Intel MPI's mpiexec, and Flux all speak.
 
+mod relay;
 mod wire;
 
 use std::io::{self, ErrorKind};
@@ -38,15 +39,27 @@ struct Progress {
 
 pub(super) fn connect(deadline: Option<Instant>) -> Result<&'static Client, Error> {
     static CLIENT: OnceCell<Client> = OnceCell::new();
+    let mut library = None;
     let client = CLIENT.get_or_try_init(|| {
-        let (connection, place) = match std::env::var_os("PMI_FD").filter(|fd| !fd.is_empty()) {
+        let (mut connection, place) = match std::env::var_os("PMI_FD").filter(|fd| !fd.is_empty()) {
             Some(_) => inherit()?,
             None => call(deadline)?,
         };
+        if relay::is_needed() {
+            library = Some(
+                connection
+                    .socket
+                    .stand_in()
+                    .map_err(|error| own_error(place, describe(&error)))?,
+            );
+        }
         Client::open(connection, place, deadline)
             .map_err(|error| own_error(place, describe(&error)))
     })?;
-    farewell::arrange(client);
+    farewell::finalize_at_exit(client);
+    if let Some(library) = library {
+        relay::start(client, library).map_err(|error| own_error(client.place, describe(&error)))?;
+    }
     Ok(client)
 }
 
@@ -138,11 +151,14 @@ impl Connection {
     }
 
     fn read(&self, command: &str, deadline: Option<Instant>) -> io::Result<Reply> {
+        Reply::parse(&self.read_line(deadline)?, command).map_err(io::Error::other)
+    }
+
+    fn read_line(&self, deadline: Option<Instant>) -> io::Result<Vec<u8>> {
         let mut unread = lock(&self.unread);
         loop {
             if let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
-                let line: Vec<u8> = unread.drain(..=end).collect();
-                return Reply::parse(&line, command).map_err(io::Error::other);
+                return Ok(unread.drain(..=end).collect());
             }
             if unread.len() > wire::LONGEST_LINE {
                 return Err(io::Error::other("a reply has no end"));
@@ -242,7 +258,7 @@ impl Backend for &'static Client {
         let mut progress = lock(&self.progress);
         progress.exchanges += 1;
         let exchange = progress.exchanges;
-        farewell::guard_exchange(|| {
+        farewell::guard_exchange(*self, || {
             self.put(exchange, record, deadline).map_err(failed)?;
             self.connection.send("cmd=barrier_in").map_err(failed)?;
             progress.presence.wait_for_barrier(deadline, |until| {

@@ -43,7 +43,7 @@ pub(super) fn connect(deadline: Option<Instant>) -> Result<&'static Client, Erro
             progress,
         })
     })?;
-    farewell::arrange(client);
+    farewell::finalize_at_exit(client);
     Ok(client)
 }
 
@@ -81,7 +81,7 @@ impl Backend for &'static Client {
         *exchanges += 1;
         let key = CString::new(format!("symheap.{exchanges}")).expect("a number has no zero byte");
         let (record, wanted, my_key) = (record.to_vec(), wanted.to_vec(), key.clone());
-        farewell::guard_exchange(|| {
+        farewell::guard_exchange(*self, || {
             let start = move || {
                 pmix.publish(&my_key, &record)
                     .and_then(|()| pmix.start_fence())
