@@ -174,10 +174,21 @@ unsafe extern "C" fn symheap_fail(call: Call, cause: *const c_char) -> ! {
             _ => flush_and_exit(None, 1),
         }
     }
-    // SAFETY: the headers pass a string literal.
+    // SAFETY: the headers pass a C string.
+    fail(unsafe { error_from_header(call, cause) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symheap_report(call: Call, cause: *const c_char) {
+    // SAFETY: the headers pass a C string.
+    report(unsafe { error_from_header(call, cause) });
+}
+
+unsafe fn error_from_header(call: Call, cause: *const c_char) -> Error {
+    // SAFETY: the caller vouches for the string.
     let cause = unsafe { CStr::from_ptr(cause) }.to_string_lossy();
-    fail(match current() {
+    match current() {
         Some(runtime) => runtime.invalid(call, cause),
         None => early_error(ErrorKind::InvalidArgument, call, cause),
-    })
+    }
 }

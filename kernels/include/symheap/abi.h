@@ -89,6 +89,8 @@ int symheap_thread_level(const char *call);
 void symheap_finalize(const char *call);
 void symheap_finalize_at_exit(void);
 __attribute__((__noreturn__)) void symheap_global_exit(const char *call, int status);
+/* Prints an error that the caller returns. */
+void symheap_report(const char *call, const char *cause);
 /* Ends the job, for a cause that was printed already or else is `cause`. */
 __attribute__((__noreturn__)) void symheap_fail(const char *call, const char *cause);
 

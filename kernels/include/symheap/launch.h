@@ -8,14 +8,12 @@
 #include "forms.h"
 
 #include <cuda_runtime.h>
-#include <stdio.h>
 
 enum { SYMHEAP_LAUNCH_FAILED = 6 };
 
 SYMHEAP_HOST_INLINE int symheap_launch_status(const char *call, cudaError_t error) {
     if (error == cudaSuccess) return 0;
-    fprintf(stderr, "symheap: PE %d: %s: %s\n", symheap_my_pe(call), call,
-            cudaGetErrorString(error));
+    symheap_report(call, cudaGetErrorString(error));
     return SYMHEAP_LAUNCH_FAILED;
 }
 

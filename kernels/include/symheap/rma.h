@@ -4,6 +4,27 @@
 
 #include "forms.h"
 
+#ifdef __CUDACC__
+SYMHEAP_BEGIN
+/*
+ * NVSHMEM lets a PE `p` into its own cudaMalloc memory, and programs count on that to run their
+ * halo kernel as a single-GPU reference. So the nvshmem_ names allow it; the shmem_ names do not.
+ */
+template <class T>
+SYMHEAP_DEVICE_INLINE void symheap_p_in_kernel(const char *call, T *dest, T value, int pe) {
+    using namespace symheap::device;
+    const u64 offset = address_of(dest) - symheap_state.heap;
+    const bool is_private = offset >= symheap_state.heap_size + kMaxTeams * sizeof(TeamArea);
+    if (call[0] == 'n' && is_private && pe == symheap_state.my_pe && symheap_state.bound && dest &&
+        __isGlobal(dest)) {
+        *dest = value;
+    } else {
+        symheap::device::p<T>(call, dest, value, pe);
+    }
+}
+SYMHEAP_END
+#endif
+
 #define SYMHEAP_MOVE(F, VERB, ...) \
     F##_DO(symheap_##VERB(__func__, F##_CONTEXT, __VA_ARGS__), \
            symheap::device::VERB<F##_SCOPE>(__func__, __VA_ARGS__), \
@@ -61,7 +82,7 @@
         F##_DO(sizeof value > 8 \
                    ? symheap_put(__func__, F##_CONTEXT, dest, &value, 1, sizeof value, pe) \
                    : symheap_p(__func__, F##_CONTEXT, dest, SYMHEAP_BITS(value), sizeof value, pe), \
-               symheap::device::p<TYPE>(__func__, dest, value, pe), \
+               symheap_p_in_kernel<TYPE>(__func__, dest, value, pe), \
                symheap_p_on_stream(__func__, stream, dest, SYMHEAP_BITS(value), sizeof value, pe)); \
     } \
     F(TYPE, STEM##_g, const TYPE *source, int pe) { \

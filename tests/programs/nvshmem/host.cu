@@ -141,26 +141,39 @@ static void signal_from_a_later_kernel(int *cells, int *unregistered, uint64_t *
   CHECK(blocks > 0 && fetch(sum) == 100 * me + 32 + blocks * (100 * left + 31));
 }
 
+__global__ void store(int *dest, int pe, bool by_standard_name) {
+  by_standard_name ? shmem_int_p(dest, -7, pe) : nvshmem_int_p(dest, -7, pe);
+}
+
+static void store_to_own_private_memory(int *, int *unregistered, uint64_t *) {
+  store<<<1, 1, 0, stream>>>(unregistered, me, false);
+  CUDA(cudaStreamSynchronize(stream));
+  CHECK(fetch(unregistered) == -7);
+}
+
 __global__ void wait_for_ever(uint64_t *signal) {
   nvshmem_signal_wait_until(signal, NVSHMEM_CMP_EQ, 1);
 }
 
 // Every PE has a kernel that spins when PE 1 ends the job.
-static void end_while_spinning(const char *how) {
+static void end_while_spinning(const char *how, int *unregistered) {
   auto *signal = static_cast<uint64_t *>(nvshmem_calloc(1, 8));
   wait_for_ever<<<1, 1, 0, stream>>>(signal);
   usleep(100000);
   if (me == 1 && strcmp(how, "global-exit") == 0) nvshmem_global_exit(42);
-  if (me == 1) nvshmemx_uint64_p_on_stream(signal, 1, pes, stream);
+  if (me == 1 && strcmp(how, "bad-pe") == 0) nvshmemx_uint64_p_on_stream(signal, 1, pes, stream);
+  if (me == 1 && strcmp(how, "private-of-peer") == 0) store<<<1, 1>>>(unregistered, 0, false);
+  if (me == 1 && strcmp(how, "private-of-own") == 0) store<<<1, 1>>>(unregistered, 1, true);
   CUDA(cudaStreamSynchronize(stream));
 }
 
 int main(int argc, char **argv) {
   start();
-  if (argc > 1) end_while_spinning(argv[1]);
   int *unregistered;
   CUDA(cudaMalloc(&unregistered, 64 * sizeof(int)));
-  for (auto test : {host_calls, stream_calls, graph, signal_from_a_later_kernel}) {
+  if (argc > 1) end_while_spinning(argv[1], unregistered);
+  for (auto test : {host_calls, stream_calls, graph, signal_from_a_later_kernel,
+                    store_to_own_private_memory}) {
     fill(unregistered, 64, 100 * me);
     auto *cells = static_cast<int *>(shmemx_device_calloc(64, sizeof(int)));
     auto *signals = static_cast<uint64_t *>(nvshmem_calloc(2, 8));

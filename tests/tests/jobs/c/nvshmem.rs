@@ -36,6 +36,17 @@ fn a_spinning_kernel_does_not_hold_a_job_that_ends() {
 }
 
 #[test]
+fn only_nvshmem_p_to_oneself_may_name_private_memory() {
+    require!(Nvcc);
+    for (case, call) in [
+        ("private-of-peer", ": nvshmem_int_p "),
+        ("private-of-own", ": shmem_int_p "),
+    ] {
+        host_api(2).arg(case).fails().says(&[call, "not symmetric"]);
+    }
+}
+
+#[test]
 fn nvrtc_kernels_are_bound_as_modules_and_libraries() {
     require!(Nvcc);
     let lib = toolkit::lib().unwrap();
