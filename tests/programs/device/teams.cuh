@@ -55,10 +55,10 @@ static void queries() {
   });
 }
 
-// Each thread puts, with no quiet, to a different member: the barrier must complete them all.
+// Each thread puts, with no quiet, to a different member, and one gets: the barrier must complete all.
 // Then each stores to its own PE, which the sync must publish.
 template <Scope S>
-__global__ void meet(nvshmem_team_t team, int *boxes, int *own, int first, int rounds) {
+__global__ void meet(nvshmem_team_t team, int *boxes, int *own, const int *identity, int first, int rounds) {
   const Party<S> party;
   const int size = nvshmem_team_n_pes(team), index = nvshmem_team_my_pe(team);
   const auto member = [=](int i) { return nvshmem_team_translate_pe(team, i, NVSHMEM_TEAM_WORLD); };
@@ -66,8 +66,10 @@ __global__ void meet(nvshmem_team_t team, int *boxes, int *own, int first, int r
   for (int round = first; round < first + rounds; round++) {
     for (int i = last_first; i < size; i += party.size) nvshmem_int_p(boxes + index, round, member(i));
     if (last_first == 0) *own = -round;
+    if (last_first == 0) nvshmem_int_get_nbi(own + 1, identity, 1, member(round % size));
     SCOPED(S, barrier, team);
     for (int i = last_first; i < size; i += party.size) CHECK(boxes[i] == round);
+    if (party.rank == 0) CHECK(own[1] == member(round % size) + 1);
     if (last_first == 0) *own = round;
     SCOPED(S, team_sync, team);
     if (party.rank == 0) CHECK(nvshmem_int_g(own, member((index + 1) % size)) == round);
@@ -77,13 +79,16 @@ __global__ void meet(nvshmem_team_t team, int *boxes, int *own, int first, int r
 
 // PEs use different scopes in one barrier.
 static void barriers() {
-  Buffer<int> boxes(3 * n_pes), own(3);
+  Buffer<int> boxes(3 * n_pes), own(3 * 2), identity(1);
+  identity.write({me + 1});
+  settle();
   for_each([&](const Team &team) {
     const int rounds = quick ? 1 : 3, slot = team.handle == NVSHMEM_TEAM_WORLD ? 0 : team.handle == NVSHMEMX_TEAM_NODE ? 1 : 2;
     for (int turn = 0; turn < 3; turn++) {
       const Scope scope = Scope((turn + me) % 3);
       const auto kernel = scope == kThread ? meet<kThread> : scope == kWarp ? meet<kWarp> : meet<kBlock>;
-      kernel<<<1, group_shape(scope)>>>(team.handle, boxes + slot * n_pes, own + slot, 1 + turn * rounds, rounds);
+      kernel<<<1, group_shape(scope)>>>(team.handle, boxes + slot * n_pes, own + 2 * slot, identity,
+                                        1 + turn * rounds, rounds);
     }
   });
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "group.cuh"
-#include "ring.cuh"
+#include "order.cuh"
 #include "team.cuh"
 
 namespace symheap {
@@ -55,7 +55,7 @@ template <Scope S>
 SYMHEAP_FAST void complete_and_meet(const char *call, int team) {
   if (job_has(kUsesRing)) {
     Group<S>::sync();
-    if (is_leader<S>()) drain_ring();
+    if (is_leader<S>()) quiet_proxied();
   }
   meet<S>(call, team);
 }

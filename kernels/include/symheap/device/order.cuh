@@ -8,10 +8,7 @@
 namespace symheap {
 namespace device {
 
-SYMHEAP_FAST void fence(const char *call) {
-  check_bound(call);
-  fence_system();
-  if (!job_has(kUsesRing)) return;
+SYMHEAP_SLOW void fence_proxied() {
   // A later store to a mapped peer would overtake an atomic that is still with the proxy.
   if (known_completed(load_relaxed_gpu(&scratch()->mixed_until))) {
     post_bare(make_head(RecordKind::Fence));
@@ -20,10 +17,18 @@ SYMHEAP_FAST void fence(const char *call) {
   }
 }
 
+SYMHEAP_FAST void fence(const char *call) {
+  check_bound(call);
+  fence_system();
+  if (job_has(kUsesRing)) fence_proxied();
+}
+
+SYMHEAP_SLOW void quiet_proxied() { drain_ring(); }
+
 // Completes what went through the ring, and makes the data of non-blocking gets visible.
 SYMHEAP_FAST void complete_proxied() {
   if (!job_has(kUsesRing)) return;
-  drain_ring();
+  quiet_proxied();
   if (job_has(kNeedsFlush) && load_relaxed_gpu(&scratch()->has_gets)) flush_by_proxy();
 }
 

@@ -25,6 +25,12 @@ SYMHEAP_FAST void post_store(u64 target, u64 value, u32 bytes, int pe, AnySignal
        signal.value);
 }
 
+SYMHEAP_SLOW void proxied_store(u64 target, u64 value, u32 bytes, int pe) {
+  post_store(target, value, bytes, pe, NoSignal());
+}
+
+SYMHEAP_SLOW u64 proxied_signal(Signal signal, int pe) { return post_signal(signal, pe); }
+
 // Deals out a transfer in pieces that fit a chunk. Each crew stages its own, and calls
 // stage(target, buffer, piece) for them.
 template <Scope S, class Byte, class Stage>

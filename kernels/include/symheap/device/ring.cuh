@@ -90,7 +90,7 @@ SYMHEAP_FAST void drain_ring() {
   await_completed(count);
 }
 
-SYMHEAP_FAST void flush_by_proxy() {
+SYMHEAP_SLOW void flush_by_proxy() {
   await_completed(post_bare(make_head(RecordKind::Flush) | kHeadNotify));
 }
 

@@ -73,7 +73,7 @@ SYMHEAP_FAST void p(const char *call, T *dest, typename Same<T>::type value, int
   if (const u64 heap = mapped_heap(pe)) {
     store_relaxed(at<Bits<T>>(heap + target), bit_cast<Bits<T>>(value));
   } else {
-    post_store(target, bit_cast<Bits<T>>(value), sizeof(T), pe, NoSignal());
+    proxied_store(target, bit_cast<Bits<T>>(value), sizeof(T), pe);
   }
 }
 

@@ -22,7 +22,7 @@ SYMHEAP_FAST void signal_mapped(u64 heap, Signal signal, int pe) {
     fence_system();
     add_relaxed(at<u64>(heap + signal.offset), signal.value);
   } else {
-    note_mixed(post_signal(signal, pe));
+    note_mixed(proxied_signal(signal, pe));
   }
 }
 
@@ -30,7 +30,7 @@ SYMHEAP_FAST void signal_at(Signal signal, int pe) {
   if (const u64 heap = mapped_heap(pe)) {
     signal_mapped(heap, signal, pe);
   } else {
-    post_signal(signal, pe);
+    proxied_signal(signal, pe);
   }
 }
 
@@ -54,7 +54,7 @@ SYMHEAP_FAST void put_signal(const char *call, void *dest, const void *source, s
   } else if (bytes) {
     proxied_put<S>(target, from, bytes, pe, mode, signal);
   } else if (is_leader<S>()) {
-    post_signal(signal, pe);
+    proxied_signal(signal, pe);
   }
   Group<S>::sync();
 }

@@ -4,6 +4,7 @@
 #include "layout.cuh"
 
 // Fast paths are inlined. Slow paths are not, so that a kernel with many calls holds them once.
+// A call within a slow path costs many registers, so those are inlined again where they can be.
 #define SYMHEAP_FAST __device__ __forceinline__
 #define SYMHEAP_SLOW inline __device__ __noinline__
 
