@@ -53,8 +53,8 @@ impl Runtime {
     ) -> Result<u64> {
         let size = atomic.width.bytes();
         match self.direct(dest, size, pe) {
-            // SAFETY: the word is mapped and aligned, and CPUs are its agent.
             Some(word) if dest & (size - 1) == 0 && !self.host.fabric.nic_atomics => {
+                // SAFETY: the word is mapped and aligned, and CPUs are its agent.
                 Ok(unsafe { cpu::atomic(word, atomic) })
             }
             _ => self.atomic_checked(call, dest, atomic, pe, fetch),

@@ -181,7 +181,8 @@ fn mistakes_with_an_id_are_named() {
             join(id, rank, size, seconds).unwrap_err().to_string()
         })
     };
-    let cases: [(&[(u32, u32)], u64, &str); 5] = [
+    type Places = &'static [(u32, u32)];
+    let cases: [(Places, u64, &str); 5] = [
         (&[(0, 3), (2, 3)], 2, "PE 1 did not reach init"),
         (&[(1, 2), (1, 2)], 60, "has the same rank"),
         (&[(0, 2), (1, 3)], 60, "expects 3"),

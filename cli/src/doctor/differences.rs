@@ -68,7 +68,8 @@ pub fn between(report: &Report) -> Vec<Difference> {
         .map(modules)
         .reduce(|common, next| &common & &next)
         .unwrap_or_default();
-    let properties: [(&str, &dyn Fn(&Machine) -> String); 10] = [
+    type Property<'a> = (&'a str, &'a dyn Fn(&Machine) -> String);
+    let properties: [Property<'_>; 10] = [
         ("kernel", &|machine| set([machine.kernel.clone()])),
         ("GPUs", &|machine| {
             format!(

@@ -34,13 +34,15 @@ pub(super) struct Trial {
     pub offers: Option<Vec<(Option<String>, Offer)>>,
 }
 
+type Outcome<T = ()> = Result<T, String>;
+
 /// How far one port has got.
 #[derive(Clone, Default)]
 struct Climb {
     step: &'static str,
     /// The GPU's address, and the outcome by dma-buf and by peer memory.
-    gpu: Option<(String, Result<[Result<(), String>; 2], String>)>,
-    outcome: Option<Result<(), String>>,
+    gpu: Option<(String, Outcome<[Outcome; 2]>)>,
+    outcome: Option<Outcome>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -167,8 +167,8 @@ impl Runtime {
         self.health.check(call)?;
         let gpu = self.gpu(call)?;
         let stream = Stream::new(gpu.copier.stream.context());
-        // SAFETY: the caller vouches for the buffers.
         let ran = stream.and_then(|stream| {
+            // SAFETY: the caller vouches for the buffers.
             stream.finish(|stream| unsafe { gpu.resources.builtin.launch(command, stream) })
         });
         ran.map_err(|error| gpu.copier.error(call, error))
