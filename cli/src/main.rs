@@ -1,5 +1,6 @@
 //! The symheap command. Each subcommand is a module with an `Args` and a `main`.
 
+mod bench;
 mod compile;
 mod doctor;
 mod info;
@@ -56,6 +57,11 @@ enum Command {
         after_help = "Examples:\n  symheap stress -n 8 --rounds 100\n  srun -N 4 -n 32 --mpi=pmix symheap stress --rounds 100"
     )]
     Stress(stress::Args),
+    /// Measure latency, bandwidth and message rate by size, and check the data moved
+    #[command(
+        after_help = "Examples:\n  symheap bench\n  srun -N 2 -n 2 --mpi=pmix symheap bench --json --only put"
+    )]
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -63,6 +69,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Stress(args) => stress::main(args),
+        Command::Bench(args) => bench::main(args),
         Command::Cc(args) => compile::main(compile::Language::C, args),
         Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
         Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),

@@ -90,7 +90,15 @@ pub mod internal {
     }
 
     pub mod settings {
-        pub use crate::settings::{Setting, Settings, TABLE, listing, misspellings};
+        pub use crate::settings::{
+            Setting, Settings, TABLE, format_size, listing, misspellings, parse_size,
+        };
+    }
+
+    /// For its benchmark.
+    pub mod proxy {
+        pub use crate::engine::{Proxy, ProxyMemory, Sender};
+        pub use crate::gpu::Staging;
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sets up, builds, tests and packs symheap. It has no dependencies, so that it starts at once.
 
+mod compare;
 mod demo;
 mod generate;
 mod setup;
@@ -21,6 +22,7 @@ Usage: cargo xtask TASK
   stage                the same from the dev profile, into target/stage
   generate             rewrite the checked-in files that are made from code
   gpu-bundle           pack the device tests for a machine with a GPU, into target/gpu-bundle
+  compare [PART...]    measure beside Open MPI and ArrayQueue; PARTs: shm tcp start proxy growth
 
 Example:
   cargo xtask install --prefix ~/.local";
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
             install_into(Path::new(&option["--prefix=".len()..]))
         }
         ["stage"] => install::stage().map(|prefix| println!("{}", prefix.display())),
+        ["compare", ref parts @ ..] => compare::compare(parts),
         ["generate"] => generate::generate(),
         ["gpu-bundle"] => bundle::bundle().map(|folder| {
             println!(

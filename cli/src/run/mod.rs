@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use symheap_bootstrap::launch::Launch;
+use symheap_bootstrap::{Job, Options, Source};
 
 use crate::prefix::Prefix;
 
@@ -35,6 +36,28 @@ pub fn run(launch: &Launch) -> ExitCode {
         eprintln!("symheap run: {error}");
         error.status()
     }))
+}
+
+/// This process's rank and its job's size, for a command that starts its own job of `asked` PEs
+/// unless a launcher has started one.
+pub fn place_in_job(
+    command: &str,
+    asked: Option<u32>,
+) -> Result<(u32, u32), Box<dyn std::error::Error>> {
+    let settings = symheap::internal::settings::Settings::from_environment().0;
+    let options = Options {
+        timeout: settings.timeout,
+        interface: settings.interface,
+    };
+    let job = Job::join(Source::Launcher, &options)?;
+    job.leave()?;
+    match (asked, job.size()) {
+        (Some(asked), launched @ 2..) if asked != launched => Err(format!(
+            "{command}: -n is {asked}, but the launcher started {launched} PEs. Leave -n out"
+        )
+        .into()),
+        _ => Ok((job.rank(), job.size())),
+    }
 }
 
 /// Puts the emulator in the place of the CUDA driver, with `count` GPUs.

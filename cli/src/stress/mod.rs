@@ -8,7 +8,6 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::ExitCode;
 
 use symheap_bootstrap::launch::Launch;
-use symheap_bootstrap::{Job, Options, Source};
 
 use round::Event;
 use tally::Tally;
@@ -46,16 +45,10 @@ pub fn main(args: Args) -> crate::Outcome {
             ExitCode::FAILURE
         });
     }
-    let (rank, launched) = place_in_job()?;
+    let (rank, launched) = crate::run::place_in_job("stress", args.size)?;
     let mut tally = Tally::new(args.rounds, rank == 0);
     match args.size {
         Some(size) if launched == 1 => supervise(size, &args, &mut tally)?,
-        Some(size) if size != launched => {
-            return Err(format!(
-                "stress: -n is {size}, but the launcher started {launched} PEs. Leave -n out"
-            )
-            .into());
-        }
         // Another launcher's PEs cannot be started again, so the first failure is the last.
         _ => _ = round::run_all(args.rounds, |event| tally.add(event)),
     }
@@ -67,20 +60,6 @@ pub fn main(args: Args) -> crate::Outcome {
     } else {
         ExitCode::FAILURE
     })
-}
-
-/// This process's rank and its job's size.
-fn place_in_job() -> Result<(u32, u32), Box<dyn std::error::Error>> {
-    let settings = symheap::internal::settings::Settings::from_environment().0;
-    let job = Job::join(
-        Source::Launcher,
-        &Options {
-            timeout: settings.timeout,
-            interface: settings.interface,
-        },
-    )?;
-    job.leave()?;
-    Ok((job.rank(), job.size()))
 }
 
 /// Runs the rounds in jobs of our own: a new one after each failure.

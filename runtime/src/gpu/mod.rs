@@ -31,6 +31,7 @@ pub use bind::{Binder, Module, register_binder, unregister_binder};
 use driver::{Context, Stream};
 pub(crate) use driver::{has_current_context, usual_device};
 pub(crate) use placement::Registration;
+pub use staging::Staging;
 
 /// Copies to and from GPU memory, on a stream of its own that waits for none of the program's.
 pub(crate) struct Copier {

@@ -11,7 +11,7 @@ use symheap_transports::shm::Segment;
 use crate::engine::Records;
 
 #[derive(Clone)]
-pub(super) struct Staging(Arc<Segment>);
+pub struct Staging(Arc<Segment>);
 
 impl Staging {
     pub fn new(segment: Arc<Segment>) -> Self {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use symheap_transports::ibrc;
 use tracing_subscriber::filter::Targets;
 
-pub(crate) use parse::format_size;
+pub use parse::{format_size, size as parse_size};
 
 /// One environment variable.
 #[derive(Debug)]

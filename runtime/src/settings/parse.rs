@@ -16,7 +16,7 @@ fn quantity(text: &str) -> Option<(f64, String)> {
     (value.is_finite() && value >= 0.0).then(|| (value, text[number.len()..].to_ascii_lowercase()))
 }
 
-pub(super) fn size(text: &str) -> Option<u64> {
+pub fn size(text: &str) -> Option<u64> {
     let (value, unit) = quantity(text)?;
     let prefix = unit.strip_suffix('b').unwrap_or(&unit);
     let prefix = prefix
@@ -29,7 +29,7 @@ pub(super) fn size(text: &str) -> Option<u64> {
 }
 
 /// A size for messages, in a form that the setting takes back.
-pub(crate) fn format_size(bytes: u64) -> String {
+pub fn format_size(bytes: u64) -> String {
     match (1..UNITS.len())
         .rev()
         .find(|power| bytes >> (10 * power) != 0)

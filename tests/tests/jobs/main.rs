@@ -1,5 +1,6 @@
 //! Whole-job tests, one module to a topic. They are one binary, since each binary costs a link.
 
+mod bench;
 mod builds;
 mod c;
 mod collectives;

@@ -1,0 +1,79 @@
+//! `symheap bench`: latency, bandwidth and message rate by size.
+
+mod collectives;
+mod host;
+mod report;
+mod timer;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use symheap::internal::settings::parse_size;
+use symheap_bootstrap::launch::Launch;
+
+use report::Report;
+use timer::Timer;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The number of PEs on this host [default: 2]; leave it out under srun or mpirun
+    #[arg(short = 'n', value_name = "N", value_parser = crate::run::parse_size)]
+    size: Option<u32>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Run only the rows whose group or call contains this
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+    /// The largest message
+    #[arg(long, value_name = "BYTES", default_value = "1MiB", value_parser = parse_largest)]
+    max_size: usize,
+    /// How long each of a row's five samples runs
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(..=60_000))]
+    sample: u64,
+    /// Give each PE a GPU of its own, emulated on the CPU: this checks data, and says nothing of speed
+    #[arg(long)]
+    emulate_gpu: bool,
+    /// Be a PE of the job that this command has started
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+pub fn main(args: Args) -> crate::Outcome {
+    if !args.worker {
+        let (_, launched) = crate::run::place_in_job("bench", args.size)?;
+        if launched == 1 {
+            let size = args.size.unwrap_or(2);
+            let words = std::env::args_os().skip(1).chain(["--worker".into()]);
+            let mut launch = Launch::new(size, std::env::current_exe()?).args(words);
+            if args.emulate_gpu {
+                launch = crate::run::with_emulated_gpus(launch, size)?;
+            }
+            return Ok(crate::run::run(&launch));
+        }
+    }
+    let world = symheap::init()?;
+    let mut report = Report::new(&world, args.json);
+    let mut timer = Timer::new(
+        &world,
+        &mut report,
+        args.only.as_deref(),
+        args.max_size,
+        Duration::from_millis(args.sample),
+    )?;
+    host::run(&mut timer)?;
+    collectives::run(&mut timer)?;
+    drop(timer);
+    world.finalize()?;
+    report.finish();
+    Ok(ExitCode::SUCCESS)
+}
+
+fn parse_largest(text: &str) -> std::result::Result<usize, String> {
+    match parse_size(text) {
+        Some(bytes @ 8..) => Ok(bytes as usize),
+        _ => Err("it takes a size of 8 bytes or more, such as 4096, 64k or 1GiB".into()),
+    }
+}

@@ -1,0 +1,125 @@
+//! What PE 0 prints: each row of a table as it is measured, or JSON at the end.
+
+use std::io::Write;
+
+use serde::Serialize;
+use symheap::World;
+use symheap::internal::settings::{Settings, format_size};
+
+use super::timer::Case;
+
+#[derive(Serialize)]
+pub struct Row {
+    group: &'static str,
+    call: &'static str,
+    bytes: usize,
+    latency_us: f64,
+    megabytes_per_second: f64,
+    operations_per_second: f64,
+}
+
+impl Row {
+    pub fn new(case: Case, seconds_each: f64) -> Self {
+        Self {
+            group: case.group,
+            call: case.call,
+            bytes: case.bytes,
+            latency_us: seconds_each * 1e6,
+            megabytes_per_second: case.bytes as f64 / seconds_each / 1e6,
+            operations_per_second: 1.0 / seconds_each,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    version: &'static str,
+    pes: usize,
+    transport: &'static str,
+    /// Whether PE 0 shares its host with its partner.
+    same_host: bool,
+    notes: Vec<String>,
+    results: Vec<Row>,
+    #[serde(skip)]
+    format: Format,
+}
+
+#[derive(PartialEq)]
+enum Format {
+    Silent,
+    Table,
+    Json,
+}
+
+impl Report {
+    pub fn new(world: &World, json: bool) -> Self {
+        let (pes, node) = (world.n_pes(), world.node());
+        let report = Self {
+            version: symheap::internal::VERSION,
+            pes,
+            transport: Settings::from_environment().0.transport.name(),
+            same_host: node.world_pe(node.n_pes() - 1).ok() == Some(pes - 1),
+            notes: Vec::new(),
+            results: Vec::new(),
+            format: match (world.my_pe(), json) {
+                (1.., _) => Format::Silent,
+                (0, false) => Format::Table,
+                (0, true) => Format::Json,
+            },
+        };
+        let place = if report.same_host {
+            "one host"
+        } else {
+            "two hosts"
+        };
+        report.line(format_args!(
+            "symheap {}, {pes} PEs, transport {}. Transfers go from PE 0 to PE {}, on {place}.",
+            report.version,
+            report.transport,
+            pes - 1
+        ));
+        if cfg!(debug_assertions) {
+            return report.with_note("This is a build for tests, and slower than a release.");
+        }
+        report
+    }
+
+    fn with_note(mut self, note: &str) -> Self {
+        self.line(format_args!("{note}"));
+        self.notes.push(note.into());
+        self
+    }
+
+    pub fn add(&mut self, row: Row) {
+        let last = self.results.last();
+        if last.is_none_or(|last| last.group != row.group) {
+            self.line(format_args!(
+                "\n{:<24}{:>10}{:>14}{:>12}{:>12}",
+                row.group, "size", "latency, us", "MB/s", "M ops/s"
+            ));
+        }
+        self.line(format_args!(
+            "  {:<22}{:>10}{:>14.4}{:>12.1}{:>12.4}",
+            row.call,
+            format_size(row.bytes as u64),
+            row.latency_us,
+            row.megabytes_per_second,
+            row.operations_per_second / 1e6
+        ));
+        self.results.push(row);
+    }
+
+    pub fn finish(self) {
+        self.line(format_args!("\nAll data was checked."));
+        if self.format == Format::Json {
+            _ = writeln!(std::io::stdout(), "{:#}", serde_json::json!(self));
+        }
+    }
+
+    fn line(&self, text: std::fmt::Arguments<'_>) {
+        if self.format == Format::Table {
+            // A closed pipe must not leave the other PEs with a panic for a cause.
+            _ = writeln!(std::io::stdout(), "{text}");
+        }
+    }
+}

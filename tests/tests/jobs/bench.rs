@@ -1,0 +1,37 @@
+//! `symheap bench` runs every row and checks its data. No test looks at a time.
+
+use symheap_tests::Job;
+
+use crate::doctor::report;
+
+const BRIEFLY: [&str; 5] = ["bench", "--sample", "0", "--max-size", "20k"];
+
+fn sizes(report: &serde_json::Value, call: &str) -> Vec<u64> {
+    let rows = report["results"].as_array().unwrap().iter();
+    let rows = rows.filter(|row| row["call"] == call && row["group"] != "device");
+    rows.map(|row| row["bytes"].as_u64().unwrap()).collect()
+}
+
+#[test]
+fn every_call_has_a_row_for_each_size_on_each_transport() {
+    for (transport, pes) in [("shm", "1"), ("shm", "3"), ("tcp", "3")] {
+        let job = Job::symheap(BRIEFLY).args(["--json", "-n", pes]);
+        let report = report(&job.env("SYMHEAP_TRANSPORT", transport).passes());
+        assert_eq!(report["transport"], transport);
+        for call in ["put+quiet", "put_nbi", "get", "get_nbi", "sum of doubles"] {
+            assert_eq!(sizes(&report, call), [8, 64, 512, 4096, 20480], "{call}");
+        }
+        assert_eq!(sizes(&report, "barrier"), [0]);
+    }
+}
+
+#[test]
+fn under_a_launcher_it_joins_the_job_and_prints_one_table() {
+    let output = Job::new(3, symheap_tests::symheap())
+        .args(BRIEFLY)
+        .args(["--only", "fetch_add"])
+        .passes();
+    assert_eq!(output.stdout.matches("3 PEs").count(), 1);
+    assert_eq!(output.stdout.matches("fetch_add").count(), 1);
+    assert!(!output.stdout.contains("barrier"));
+}
