@@ -68,8 +68,8 @@ pub fn between(report: &Report) -> Vec<Difference> {
         .map(modules)
         .reduce(|common, next| &common & &next)
         .unwrap_or_default();
-    type Property<'a> = (&'a str, &'a dyn Fn(&Machine) -> String);
-    let properties: [Property<'_>; 10] = [
+    type Reader<'a> = &'a dyn Fn(&Machine) -> String;
+    let properties: [(&str, Reader<'_>); 10] = [
         ("kernel", &|machine| set([machine.kernel.clone()])),
         ("GPUs", &|machine| {
             format!(
@@ -122,7 +122,7 @@ pub fn between(report: &Report) -> Vec<Difference> {
         }),
         ("memlock limit", &memlock),
     ];
-    let compare = |(property, value): (&'static str, &dyn Fn(&Machine) -> String)| {
+    let compare = |(property, value): (&'static str, Reader<'_>)| {
         let groups = fold(machines().map(|machine| (value(machine), machine.host.clone())));
         (groups.len() > 1).then(|| Difference {
             property,
