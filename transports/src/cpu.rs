@@ -1,10 +1,11 @@
 //! Loads, stores and atomics by this CPU, on memory that others use at the same time.
 //!
 //! Every write here is a release and every read an acquire, so whoever sees a write also sees
-//! the writes that came before it. On x86 that costs nothing.
+//! the writes that came before it. On x86 that costs nothing. No access is a plain one either, so
+//! calls that race give a mix of old and new bytes, and not undefined behaviour.
 
-use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::arch::asm;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use crate::{Atomic, AtomicOp, Width};
@@ -76,17 +77,19 @@ pub unsafe fn copy(to: u64, from: u64, len: usize) {
         ($cell:ty, $word:ty) => {{
             const SIZE: u64 = size_of::<$word>() as u64;
             let value = if from.is_multiple_of(SIZE) {
-                // Volatile, not atomic: the source may be read-only memory.
-                ptr::read_volatile(from as *const $word)
+                // Only a relaxed load is allowed on read-only memory. The fence makes it acquire.
+                (*(from as *const $cell)).load(Relaxed)
             } else {
-                ptr::read_unaligned(from as *const $word)
+                let mut value: $word = 0;
+                racing_move(&raw mut value as u64, from, SIZE as usize);
+                value
             };
             fence(Acquire);
             if to.is_multiple_of(SIZE) {
                 <$cell>::from_ptr(to as _).store(value, Release);
             } else {
                 fence(Release);
-                ptr::write_unaligned(to as *mut $word, value);
+                racing_move(to, &raw const value as u64, SIZE as usize);
             }
         }};
     }
@@ -109,6 +112,19 @@ unsafe fn copy_bytes(to: u64, from: u64, len: usize) {
     }
     fence(Release);
     // SAFETY: the caller vouches for both ranges.
-    unsafe { ptr::copy(from as *const u8, to as *mut u8, len) };
+    unsafe { racing_move(to, from, len) };
     fence(Acquire);
+}
+
+/// The C library's `memmove`, whose machine code acts as relaxed atomic loads and stores of bytes.
+/// The compiler must not see which function it is, or it would assume that nothing races with it.
+#[inline]
+#[allow(clippy::pointers_in_nomem_asm_block, reason = "it is not followed")]
+unsafe fn racing_move(to: u64, from: u64, len: usize) {
+    let mut routine: unsafe extern "C" fn(_, _, _) -> _ = nix::libc::memmove;
+    // SAFETY: the assembly is empty, and the caller vouches for both ranges.
+    unsafe {
+        asm!("/* {0} */", inout(reg) routine, options(pure, nomem, nostack, preserves_flags));
+        routine(to as _, from as _, len);
+    }
 }
