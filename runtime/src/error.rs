@@ -24,6 +24,14 @@ pub enum ErrorKind {
 }
 
 /// An error whose text names the PE, its host, the call, the cause and the remedy.
+///
+/// ```
+/// # symheap::testing::run(2, |world| {
+/// let refusal = world.alloc::<u8>(1 << 50).unwrap_err();
+/// assert_eq!(refusal.kind(), symheap::ErrorKind::OutOfMemory);
+/// assert!(refusal.to_string().contains("Raise SYMHEAP_HEAP_SIZE"));
+/// # Ok(()) });
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct Error(Box<Details>);

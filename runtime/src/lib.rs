@@ -25,6 +25,7 @@
 //! | join and leave the job, allocate, order and complete puts | [`init`], [`World`] |
 //! | put and get | [`Slice`]; [`Scope`] to overlap them |
 //! | use atomics, signals and waits | [`Atomic`] |
+//! | take turns | [`Lock`] |
 //! | run collectives | [`Team`] |
 //! | launch kernels that communicate | [`Gpu`], [`Stream`] |
 //! | test with several PEs | [`testing`] |
@@ -55,8 +56,8 @@ mod settings;
 mod teams;
 
 pub use api::{
-    Array, Atomic, Comparison, Destination, Device, Gpu, Host, Memory, Number, Reduction, Scope,
-    Signal, Slice, Source, Stream, Team, Word, World, init, testing,
+    Array, Atomic, Comparison, Destination, Device, Gpu, Host, Lock, Memory, Number, Reduction,
+    Scope, Signal, Slice, Source, Stream, Team, Word, World, init, testing,
 };
 pub use error::{Error, ErrorKind, Result};
 // Their types are in our signatures, so programs need these very versions.

@@ -249,10 +249,10 @@ impl<T: Word, M: Memory> Atomic<'_, T, M> {
 impl<M: Memory> Atomic<'_, u64, M> {
     /// Signals `pe` with no data. Earlier puts to `pe` arrive first.
     pub fn signal(&self, signal: Signal, pe: usize) -> Result<()> {
-        let call = Call::new(c"Atomic::signal");
-        self.core
-            .runtime
-            .signal(call, signal.at(self.address), self.core.pe(call, pe)?)
+        let (call, runtime) = (Call::new(c"Atomic::signal"), &self.core.runtime);
+        // Puts to the other kind of memory go by another path.
+        runtime.fence(call)?;
+        runtime.signal(call, signal.at(self.address), self.core.pe(call, pe)?)
     }
 }
 

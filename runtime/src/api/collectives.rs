@@ -59,6 +59,17 @@ impl Team {
     }
 
     /// Copies member `root`'s copy of `data` to every other member's.
+    ///
+    /// ```
+    /// # symheap::testing::run(3, |world| {
+    /// let seed = world.alloc::<u64>(1)?;
+    /// if world.my_pe() == 2 {
+    ///     seed.write(&[42])?;
+    /// }
+    /// world.broadcast(&seed, 2)?;
+    /// assert_eq!(seed.to_vec()?, [42]);
+    /// # Ok(()) });
+    /// ```
     pub fn broadcast<T: Pod>(&self, data: &Slice<'_, T, impl Memory>, root: usize) -> Result<()> {
         let call = Call::new(c"Team::broadcast");
         let count = self.part_len(call, data, data, Shape::Same)?;
@@ -75,6 +86,15 @@ impl Team {
     }
 
     /// Fills `destination` with every member's `source`, in their order.
+    ///
+    /// ```
+    /// # symheap::testing::run(3, |world| {
+    /// let (all, mine) = (world.alloc::<usize>(3)?, world.alloc::<usize>(1)?);
+    /// mine.write(&[10 * world.my_pe()])?;
+    /// world.all_gather(&all, &mine)?;
+    /// assert_eq!(all.to_vec()?, [0, 10, 20]);
+    /// # Ok(()) });
+    /// ```
     pub fn all_gather<T: Pod, M: Memory>(
         &self,
         destination: &Slice<'_, T, M>,
@@ -94,6 +114,15 @@ impl Team {
 
     /// Cuts `source` into a part for each member. Part `j` of member `i` becomes part `i` of
     /// member `j`'s `destination`.
+    ///
+    /// ```
+    /// # symheap::testing::run(2, |world| {
+    /// let (inbox, outbox) = (world.alloc::<u8>(2)?, world.alloc::<u8>(2)?);
+    /// outbox.write([b"ab", b"cd"][world.my_pe()])?;
+    /// world.all_to_all(&inbox, &outbox)?;
+    /// assert_eq!(inbox.to_vec()?, [b"ac", b"bd"][world.my_pe()]);
+    /// # Ok(()) });
+    /// ```
     pub fn all_to_all<T: Pod, M: Memory>(
         &self,
         destination: &Slice<'_, T, M>,
@@ -113,6 +142,15 @@ impl Team {
 
     /// Combines the members' `source`, element by element, into each one's `destination`.
     /// The two may be the same slice.
+    ///
+    /// ```
+    /// # symheap::testing::run(3, |world| {
+    /// let residual = world.alloc::<f64>(1)?;
+    /// residual.write(&[world.my_pe() as f64 / 4.0])?;
+    /// world.reduce(&residual, &residual, symheap::Reduction::Max)?;
+    /// assert_eq!(residual.to_vec()?, [0.5]);
+    /// # Ok(()) });
+    /// ```
     pub fn reduce<T: Number, M: Memory>(
         &self,
         destination: &Slice<'_, T, M>,

@@ -10,8 +10,10 @@ mod buffer;
 mod collectives;
 mod gpu;
 mod heaps;
+mod lock;
 mod scope;
 mod slice;
+mod strided;
 mod team;
 pub mod testing;
 mod types;
@@ -22,6 +24,7 @@ pub use atomic::{Atomic, Signal};
 pub use buffer::{Destination, Source};
 pub use collectives::Reduction;
 pub use gpu::{Comparison, Gpu, Stream};
+pub use lock::Lock;
 pub use scope::Scope;
 pub use slice::Slice;
 pub use team::Team;
@@ -82,7 +85,13 @@ mod sealed {
         fn from_bits(bits: u64) -> Self;
     }
 
-    pub trait Buffer {
+    // These two name the element as well. Otherwise a program could declare a buffer that is
+    // sealed already, such as `&[u8]`, to be a destination for a type of its own.
+    pub trait Source<T> {
+        fn raw(&mut self) -> super::buffer::Raw<'_>;
+    }
+
+    pub trait Destination<T> {
         fn raw(&mut self) -> super::buffer::Raw<'_>;
     }
 }

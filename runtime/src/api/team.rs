@@ -99,6 +99,13 @@ impl Team {
 
     /// Lays the members out in rows of `width`, and returns this PE's row and its column.
     /// Collective. The last row may be short. It fails as [`split`](Self::split) does.
+    ///
+    /// ```
+    /// # symheap::testing::run(4, |world| {
+    /// let (row, column) = world.split_grid(2)?;
+    /// assert_eq!(world.my_pe(), 2 * column.my_pe() + row.my_pe());
+    /// # Ok(()) });
+    /// ```
     pub fn split_grid(&self, width: usize) -> Result<(Team, Team)> {
         let (call, config) = (Call::new(c"Team::split_grid"), TeamConfig::default());
         let made =

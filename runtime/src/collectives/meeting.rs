@@ -279,9 +279,5 @@ pub(super) fn mismatch(
     let detail = format_args!(
         "collective mismatch: this PE is in {ours}, but {partner} is in {theirs}. Every PE must make the same collective calls, with the same arguments, in the same order"
     );
-    runtime.fail(
-        runtime
-            .health
-            .error(ErrorKind::InvalidArgument, call, detail),
-    )
+    runtime.fail(runtime.health.error(ErrorKind::JobFailed, call, detail))
 }

@@ -1,8 +1,10 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
+use symheap::ErrorKind::InvalidArgument;
 use symheap::{Result, Signal};
 
-use crate::{neighbours, on_each_transport};
+use crate::{assert_error, neighbours, on_each_transport};
 
 #[test]
 fn each_atomic_works_in_each_type_and_spares_its_neighbours() {
@@ -108,5 +110,50 @@ fn threads_share_the_world_and_its_arrays() {
         world.barrier()?;
         assert_eq!(total.load(0)?, 2 * THREADS as u64 * ROUNDS);
         Ok(())
+    });
+}
+
+#[test]
+fn a_lock_excludes_other_pes_and_threads() {
+    on_each_transport(3, |world| {
+        let (lock, count) = (world.alloc_lock()?, world.alloc::<u64>(1)?);
+        let add_one = || {
+            let seen = count.get_one(0, 1)?;
+            thread::yield_now();
+            count.put_one(0, seen + 1, 1)
+        };
+        thread::scope(|threads| -> Result<()> {
+            threads.spawn(|| (0..20).for_each(|_| lock.with(add_one).unwrap()));
+            for _ in 0..20 {
+                while lock.try_with(add_one)?.is_none() {}
+            }
+            Ok(())
+        })?;
+        world.barrier()?;
+        assert_eq!(count.get_one(0, 1)?, 3 * 40);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_lock_is_released_after_a_panic_or_an_error() {
+    on_each_transport(2, |world| {
+        let lock = world.alloc_lock()?;
+        let panicked = catch_unwind(AssertUnwindSafe(|| {
+            lock.with::<()>(|| panic!("on purpose"))
+        }));
+        assert!(panicked.is_err());
+        let twice = lock.with(|| lock.with(|| Ok(())));
+        assert_error(twice, InvalidArgument, &["Lock::with", "already holds"]);
+        world.barrier()?;
+
+        if world.my_pe() == 0 {
+            let held = lock.try_with(|| world.barrier().and_then(|()| world.barrier()))?;
+            assert_eq!(held, Some(()));
+            return Ok(());
+        }
+        world.barrier()?;
+        assert_eq!(lock.try_with(|| Ok(()))?, None);
+        world.barrier()
     });
 }

@@ -1,4 +1,4 @@
-use symheap::ErrorKind::{InvalidArgument, OutOfMemory};
+use symheap::ErrorKind::{InvalidArgument, JobFailed, OutOfMemory};
 use symheap::half::bf16;
 use symheap::{Reduction, Result, Team, World};
 
@@ -150,6 +150,15 @@ fn a_dropped_team_makes_room_for_another() {
 fn collectives_that_differ_fail_the_job() {
     job(2, "shm").fails_with("collective mismatch", |world| {
         world.alloc::<u8>(8 + world.my_pe()).map(drop)
+    });
+    // Only PE 0 can notice this one, so the error is its own.
+    job(2, "shm").fails_with("PE 0 knows that the job is over", |world| {
+        let team = world.split(0..2, 1)?.unwrap();
+        if world.my_pe() == 0 {
+            assert_error(team.barrier(), JobFailed, &["mismatch", "finalize"]);
+            println!("PE 0 knows that the job is over");
+        }
+        Ok(())
     });
     job(2, "shm").fails_with("collective mismatch", |world| match world.my_pe() {
         0 => world.barrier(),

@@ -77,6 +77,33 @@ fn any_size_and_alignment_arrives_and_spares_its_neighbours() {
 }
 
 #[test]
+fn a_strided_transfer_touches_only_its_elements() {
+    on_each_transport(2, |world| {
+        let (me, other) = (world.my_pe(), 1 - world.my_pe());
+        for (len, step) in [(0, 1), (7, 1), (9, 3), (10, 3), (3000, 2), (5, usize::MAX)] {
+            let array = world.alloc::<[u8; 3]>(len + 2)?;
+            let inner = array.slice(1..1 + len)?;
+            let values = |pe| -> Vec<[u8; 3]> {
+                let bytes = pattern(pe, len, len.div_ceil(step));
+                bytes.into_iter().map(|byte| [byte; 3]).collect()
+            };
+            inner.put_strided(step, &values(me), other)?;
+            world.barrier()?;
+            let mut expected = vec![[0; 3]; len + 2];
+            for (index, value) in values(other).into_iter().enumerate() {
+                expected[1 + index * step] = value;
+            }
+            assert!(array.to_vec()? == expected, "{len} elements, step {step}");
+
+            let mut back = vec![[0; 3]; len.div_ceil(step)];
+            inner.get_strided(step, &mut back, other)?;
+            assert!(back == values(me), "{len} elements, step {step}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn one_transfer_may_exceed_four_gibibytes() {
     const LEN: usize = (1 << 32) + 4099;
     // A prime, so that a piece in the wrong place shows.
@@ -177,6 +204,9 @@ fn a_bad_argument_names_its_call_and_value_and_writes_nothing() {
         }
         check(array.put(&[9; 5], 1), "Slice::put", "5 elements");
         check(array.get(&mut [0; 3], 1), "Slice::get", "3 elements");
+        check(array.put_strided(2, &[9; 3], 1), "put_strided", "takes 2");
+        check(array.put_strided(0, &data, 1), "put_strided", "step is 0");
+        check(array.get_strided(4, &mut [0], 2), "get_strided", "PE 2");
         check(array.put_one(4, 9, 1), "Slice::put_one", "index 4");
         check(
             array.atomic(usize::MAX).map(drop),

@@ -9,12 +9,13 @@ use symheap_kernels::layout::{self, Command, CommandKind};
 
 use super::Gpu;
 use crate::api::collectives::Shape;
-use crate::api::sealed::Buffer;
+use crate::api::sealed::Source;
 use crate::api::{Atomic, Core, Device, Number, Reduction, Signal, Slice, Team, Word};
 use crate::error::{Call, Result};
 
 /// What a wait on a [`Stream`] asks of its word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Comparison<T> {
     /// `word == value`
     Eq(T),
@@ -254,7 +255,7 @@ impl Stream {
         pe: usize,
     ) -> Result<Command> {
         self.core.check_owns(call, to.core())?;
-        to.check_transfer(call, &Buffer::raw(&mut from), pe)?;
+        to.check_transfer(call, &from.raw(), pe)?;
         Ok(Command {
             dest: to.address,
             source: from.address,
