@@ -66,7 +66,7 @@ fn element(runtime: &Runtime, call: Call, kind: c_int, width: usize) -> Result<E
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn symheap_barrier_all(call: Call) {
+pub extern "C" fn symheap_barrier_all(call: Call) {
     run(call, |runtime| runtime.barrier_all(call));
 }
 

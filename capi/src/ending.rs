@@ -167,7 +167,7 @@ extern "C" fn symheap_global_exit(call: Call, status: c_int) -> ! {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn symheap_fail(call: Call, cause: *const c_char) -> ! {
+pub unsafe extern "C" fn symheap_fail(call: Call, cause: *const c_char) -> ! {
     if cause.is_null() {
         match current() {
             Some(runtime) if runtime.is_forked_child() => exit_now(1),

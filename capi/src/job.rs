@@ -103,7 +103,7 @@ fn refuse(call: Call, detail: impl std::fmt::Display) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn symheap_init(call: Call, thread_level: c_int) -> c_int {
+pub extern "C" fn symheap_init(call: Call, thread_level: c_int) -> c_int {
     status_of(init(call, Source::Launcher, thread_level))
 }
 
@@ -163,7 +163,7 @@ extern "C" fn symheap_thread_level(call: Call) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn symheap_finalize(call: Call) {
+pub extern "C" fn symheap_finalize(call: Call) {
     // An exit handler may call this after global_exit.
     if !ending::is_exiting_here() {
         finalize(call, &mut depth());
@@ -190,14 +190,14 @@ extern "C" fn symheap_finalize_at_exit() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn symheap_my_pe(call: Call) -> c_int {
+pub extern "C" fn symheap_my_pe(call: Call) -> c_int {
     run(call, |runtime| {
         runtime.check(call).map(|()| runtime.my_pe())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn symheap_n_pes(call: Call) -> c_int {
+pub extern "C" fn symheap_n_pes(call: Call) -> c_int {
     run(call, |runtime| {
         runtime.check(call).map(|()| runtime.n_pes())
     })
@@ -210,6 +210,8 @@ extern "C" fn symheap_pe_accessible(call: Call, pe: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn symheap_addr_accessible(call: Call, address: u64, pe: c_int) -> c_int {
-    let is_symmetric = run(call, |runtime| Ok(runtime.find(address, 1).is_some()));
+    let is_symmetric = run(call, |runtime| {
+        Ok(runtime.find(address, 1).is_some() || runtime.is_constant(address, 1))
+    });
     symheap_pe_accessible(call, pe) & c_int::from(is_symmetric)
 }

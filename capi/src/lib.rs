@@ -16,6 +16,7 @@ mod ending;
 mod gpu;
 mod job;
 mod memory;
+mod probes;
 mod rma;
 mod streams;
 mod teams;

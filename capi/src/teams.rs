@@ -101,7 +101,11 @@ extern "C" fn symheap_set_lock(call: Call, lock: u64) {
 /// 0 means that the lock was free, and is now the caller's.
 #[unsafe(no_mangle)]
 extern "C" fn symheap_test_lock(call: Call, lock: u64) -> c_int {
-    (!run(call, |runtime| runtime.test_lock(call, lock))).into()
+    run(call, |runtime| match runtime.test_lock(call, lock)? {
+        true => Ok(0),
+        // Programs poll with this, and the holder may need this core.
+        false => runtime.progress(call).map(|()| 1),
+    })
 }
 
 #[unsafe(no_mangle)]

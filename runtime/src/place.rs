@@ -147,6 +147,10 @@ impl Runtime {
 
     #[cold]
     fn not_symmetric(&self, call: Call, address: u64, len: u64) -> Error {
+        if self.is_constant(address, len) {
+            let detail = "is in read-only memory, so it can only be the source of a get or a collective. Remove the variable's const";
+            return self.invalid(call, format_args!("address {address:#x} {detail}"));
+        }
         let Some(place) = self.find(address, 1) else {
             let remedy = "Use memory from the symmetric heap or, in C, a global or static variable of the executable";
             return self.invalid(

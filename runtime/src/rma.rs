@@ -166,6 +166,10 @@ impl Runtime {
         size: u64,
         pe: i32,
     ) -> Result<()> {
+        if self.is_constant(source.address, size) {
+            // SAFETY: the caller vouches for `dest`.
+            return unsafe { self.get_constants(call, dest, source, count, size, pe) };
+        }
         // SAFETY: `strided` checks the source, and completes the gets before it returns.
         self.strided(
             call,
@@ -291,6 +295,11 @@ impl Runtime {
         pe: i32,
         mode: Mode,
     ) -> Result<()> {
+        if self.is_constant(source, len) {
+            let [dest, source] = [dest, source].map(|address| Strided { address, stride: 1 });
+            // SAFETY: the caller vouches for `dest`.
+            return unsafe { self.get_constants(call, dest, source, 1, len, pe) };
+        }
         let Some((place, pe)) = self.check_transfer(call, source, dest, len, pe)? else {
             return Ok(());
         };

@@ -85,4 +85,13 @@ impl Runtime {
             .then(|| self.locate(call, address, len as u64))
             .transpose()
     }
+
+    /// As [`Self::array`], for one that is only read. A constant has no place: peers cannot reach it.
+    fn source(&self, call: Call, address: u64, len: usize) -> Result<Option<Place>> {
+        match self.find(address, len as u64) {
+            Some(place) => Ok((len > 0).then_some(place)),
+            None if self.is_constant(address, len as u64) => Ok(None),
+            None => self.array(call, address, len),
+        }
+    }
 }

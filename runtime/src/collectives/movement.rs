@@ -41,7 +41,7 @@ impl Runtime {
         let writes_dest = !is_root || matches!(group, Group::Team(_));
         let len = self.bytes(call, count, size)?;
         let to = self.array(call, dest, len)?;
-        let from = self.array(call, source, if is_root { len } else { 0 })?;
+        let from = self.source(call, source, if is_root { len } else { 0 })?;
         let signature = |dest| {
             Signature::new(
                 Kind::Broadcast,
@@ -62,7 +62,7 @@ impl Runtime {
                 ..Command::new(CommandKind::Broadcast)
             };
             meeting.run_kernel(signature(to), command, count, size)
-        } else if meeting.is_small(len) {
+        } else if meeting.is_small(len) || self.is_constant(source, len as u64) {
             meeting.with_buffer(len, |meeting, data| {
                 data.fill(0);
                 if is_root {
@@ -92,7 +92,7 @@ impl Runtime {
     ) -> Result<usize> {
         let mut meeting = self.meet(call, group)?;
         let len = self.bytes(call, count, size)?;
-        self.array(call, source, len)?;
+        self.source(call, source, len)?;
         let signature = |dest| Signature::new(Kind::Collect, [size as u64, Signature::place(dest)]);
 
         let me = meeting.members.my_index as usize;
@@ -131,7 +131,7 @@ impl Runtime {
         let len = self.bytes(call, count, size)?;
         let total = self.bytes(call, meeting.members.size as usize, len)?;
         let to = self.array(call, dest, total)?;
-        self.array(call, source, len)?;
+        self.source(call, source, len)?;
         let signature = |dest| {
             Signature::new(
                 Kind::Fcollect,
@@ -205,7 +205,7 @@ impl Runtime {
             )
         };
         let to = self.array(call, dest, extent(dest_stride)?)?;
-        self.array(call, source, extent(source_stride)?)?;
+        self.source(call, source, extent(source_stride)?)?;
         let strided = (dest_stride, source_stride) != (1, 1);
         let signature = |dest| match strided {
             true => Signature::new(

@@ -85,7 +85,7 @@ impl Meeting<'_> {
         let total = runtime.bytes(call, parts as usize, len)?;
         let (to, from) = (
             runtime.array(call, dest, len)?,
-            runtime.array(call, source, total)?,
+            runtime.source(call, source, total)?,
         );
         let wanted = my_part as usize * len..(my_part as usize + 1) * len;
         let signature = |dest, source| {

@@ -1,5 +1,6 @@
 //! This PE's symmetric host memory, and the paths to its peers'.
 
+mod constants;
 mod static_data;
 
 use std::sync::Mutex;
@@ -13,6 +14,7 @@ use crate::heap::{Allocator, host_heap_align, size};
 use crate::phase::Phase;
 use crate::place::Span;
 use crate::settings::{Settings, Transport, format_size};
+use static_data::StaticData;
 
 pub(crate) const HEAP: RegionId = 0;
 pub(crate) const STATICS: RegionId = 1;
@@ -21,6 +23,7 @@ pub(crate) struct HostMemory {
     /// The user's part of the heap. The collectives' zeroed internal area follows it.
     pub heap: Span,
     pub statics: Span,
+    constants: Vec<Span>,
     /// Where each PE's heap is mapped in this process, or 0.
     pub peer_heaps: Box<[u64]>,
     pub all_mapped: bool,
@@ -55,11 +58,10 @@ impl HostMemory {
             start: own.address(),
             len: heap_size,
         };
-        let statics = if with_statics {
-            static_data::find()
-        } else {
-            Span::default()
-        };
+        let StaticData {
+            writable: statics,
+            constants,
+        } = with_statics.then(static_data::find).unwrap_or_default();
 
         let mut peer_heaps = vec![0; phase.n_pes() as usize].into_boxed_slice();
         peer_heaps[phase.pe() as usize] = own.address();
@@ -121,6 +123,7 @@ impl HostMemory {
         Ok(Self {
             heap,
             statics,
+            constants,
             peer_heaps,
             all_mapped: networked == 0,
             uses_ibrc,

@@ -2,34 +2,45 @@
 
 use std::ffi::{c_int, c_void};
 
-use nix::libc::{PF_W, PT_GNU_RELRO, PT_LOAD, dl_iterate_phdr, dl_phdr_info};
+use nix::libc::{Elf64_Phdr, PF_R, PF_W, PT_GNU_RELRO, PT_LOAD, dl_iterate_phdr, dl_phdr_info};
 
 use crate::place::Span;
 
-/// The executable's writable data. It is never remapped: a forked child would then write its
-/// parent's variables.
-pub(super) fn find() -> Span {
+#[derive(Default)]
+pub(super) struct StaticData {
+    /// It is never remapped: a forked child would then write its parent's variables.
+    pub writable: Span,
+    /// Where the `const` variables are.
+    pub constants: Vec<Span>,
+}
+
+pub(super) fn find() -> StaticData {
     extern "C" fn first_object(info: *mut dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid description, and `found` is the `Span` below.
-        let (info, found) = unsafe { (&*info, &mut *found.cast::<Span>()) };
+        // SAFETY: the loader passes a valid description, and `found` is the value below.
+        let (info, found) = unsafe { (&*info, &mut *found.cast::<StaticData>()) };
         // SAFETY: the description gives the number of its headers.
         let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let range = |header: &nix::libc::Elf64_Phdr| {
-            let start = info.dlpi_addr + header.p_vaddr;
-            (start, start + header.p_memsz)
+        let span = |header: &Elf64_Phdr| Span {
+            start: info.dlpi_addr + header.p_vaddr,
+            len: header.p_memsz,
         };
-        let read_only_end = headers
-            .iter()
-            .find(|header| header.p_type == PT_GNU_RELRO)
-            .map_or(0, |header| range(header).1);
-        let writable = headers
-            .iter()
-            .filter(|header| header.p_type == PT_LOAD && header.p_flags & PF_W != 0);
-        *found = join(writable.map(range), read_only_end);
+        let loaded = |flags| {
+            let wanted = move |header: &&Elf64_Phdr| {
+                header.p_type == PT_LOAD && header.p_flags & (PF_R | PF_W) == flags
+            };
+            headers.iter().filter(wanted).map(span)
+        };
+        let relocated = headers.iter().find(|header| header.p_type == PT_GNU_RELRO);
+        let relocated = relocated.map(span);
+        found.writable = join(
+            loaded(PF_R | PF_W).map(|span| (span.start, span.start + span.len)),
+            relocated.map_or(0, |span| span.start + span.len),
+        );
+        found.constants = loaded(PF_R).chain(relocated).collect();
         // The first object is the executable.
         1
     }
-    let mut found = Span::default();
+    let mut found = StaticData::default();
     // SAFETY: the callback uses `found` only during this call.
     unsafe { dl_iterate_phdr(Some(first_object), (&raw mut found).cast()) };
     found
@@ -68,7 +79,7 @@ mod tests {
     fn holds_initialised_and_zeroed_variables_but_not_the_stack() {
         static DATA: AtomicU64 = AtomicU64::new(7);
         static BSS: AtomicU64 = AtomicU64::new(0);
-        let (span, local) = (find(), 0u64);
+        let (span, local) = (find().writable, 0u64);
         assert!(span.holds(DATA.as_ptr() as u64, 8) && span.holds(BSS.as_ptr() as u64, 8));
         assert!(!span.holds(&raw const local as u64, 8));
     }

@@ -123,6 +123,11 @@ pub const TABLE: &[Setting] = &[
         meaning: "The size of each symmetric heap, host and GPU. Units are powers of 1024. The default shrinks, as far as 64MiB, where the heaps of a host's PEs would take over an eighth of its memory at once. Under ibrc, which pins the host heap, `NVSHMEM_SYMMETRIC_SIZE` does not raise that heap above the default.",
         apply: |s, name, value| {
             s.heap_size_is_for_gpu = name == NVSHMEM_SIZE;
+            // OpenSHMEM ignores whatever follows the multiplier.
+            let value = match value.find(|c| "kKmMgGtT".contains(c)) {
+                Some(at) if !name.starts_with("SYMHEAP_") => &value[..=at],
+                _ => value,
+            };
             set(
                 &mut s.heap_size,
                 parse::size(value)

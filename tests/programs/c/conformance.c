@@ -30,6 +30,30 @@ static void queries(void) {
     shmem_free(cell);
 }
 
+/* The linker puts these in read-only pages. They are too long for a collective's short path. */
+static void constants(void) {
+    enum { LENGTH = 1000 };
+    static const long table[LENGTH] = {2, 3, 5, 7};
+    static const struct {
+        const char *relocated;
+        int value;
+    } record = {"", 11};
+    long copy[4] = {0}, *dest = ALLOCATE(long, (size_t)pes * LENGTH);
+
+    CHECK(shmem_addr_accessible(table, right) && shmem_g(&record.value, right) == 11);
+    shmem_get(copy, table, 4, right);
+    CHECK(copy[0] == 2 && copy[3] == 7);
+    shmem_iget(copy, table + 1, 1, 2, 2, right);
+    CHECK(copy[0] == 3 && copy[1] == 7 && copy[2] == 5);
+    shmem_broadcast(SHMEM_TEAM_WORLD, dest, table, LENGTH, 1);
+    CHECK(dest[2] == 5);
+    shmem_sum_reduce(SHMEM_TEAM_WORLD, dest, table, LENGTH);
+    CHECK(dest[2] == 5 * pes);
+    shmem_fcollect(SHMEM_TEAM_WORLD, dest, table, LENGTH);
+    CHECK(dest[right * LENGTH + 3] == 7);
+    shmem_free(dest);
+}
+
 static void allocation(void) {
     CHECK(!shmem_malloc(0) && !shmem_calloc(0, 8) && !shmem_calloc(8, 0) && !shmem_align(8, 0));
     CHECK(!shmem_calloc(SIZE_MAX / 2 + 2, 2) && !shmem_malloc(SIZE_MAX));
@@ -78,6 +102,7 @@ int main(void) {
     CHECK(!shmem_init_thread(SHMEM_THREAD_MULTIPLE, &level) && level == SHMEM_THREAD_MULTIPLE);
     start();
     queries();
+    constants();
     allocation();
     transfers();
     groups();

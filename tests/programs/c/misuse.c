@@ -28,6 +28,7 @@ static void alone(const char *mistake, char *heap) {
     }
     MISTAKE("stack") shmem_long_put(&local, poison, 1, 1);
     MISTAKE("malloc") shmem_long_get(&local, malloc(8), 1, 1);
+    MISTAKE("constant") shmem_putmem((void *)"read-only", poison, 2, 1);
     MISTAKE("null") shmem_long_atomic_inc(NULL, 1);
     MISTAKE("wait-on-stack") shmem_long_wait_until(&local, SHMEM_CMP_EQ, 1);
     MISTAKE("past-end") shmem_long_put(last, poison, 2, 1);

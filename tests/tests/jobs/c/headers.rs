@@ -38,7 +38,14 @@ fn what_is_absent_fails_to_compile() {
     }
 }
 
-/// The list is the prototypes of `abi.h`, and the two that the device headers call.
+#[test]
+fn a_configure_script_finds_the_library_by_linking() {
+    let job = Job::new(2, Program::c("c/no_header.c").build());
+    job.passes().says(&["PE 0 of 2", "PE 1 of 2"]);
+}
+
+/// The list is the prototypes of `abi.h`, the two that the device headers call, and the names
+/// that configure scripts look for.
 #[test]
 fn the_library_exports_what_the_headers_declare_and_nothing_else() {
     let declared = std::fs::read_to_string(prefix().join("include/symheap/abi.h")).unwrap();
@@ -47,6 +54,8 @@ fn the_library_exports_what_the_headers_declare_and_nothing_else() {
         .filter_map(|text| text.strip_suffix('(')?.rsplit([' ', '*']).next())
         .filter(|name| name.starts_with("symheap_"))
         .chain(["symheap_register_binder", "symheap_unregister_binder"])
+        .chain(["shmem_init", "shmem_finalize", "shmem_barrier_all"])
+        .chain(["shmem_my_pe", "shmem_n_pes"])
         .collect();
 
     let library = prefix().join("lib/libsymheap.so");

@@ -73,7 +73,8 @@ fn a_forked_child_is_refused_and_the_job_goes_on() {
 #[test]
 fn a_full_heap_gives_null_and_the_job_goes_on() {
     let output = job(3, "full-heap")
-        .env("SHMEM_SYMMETRIC_SIZE", "4M")
+        // The standard reads one multiplier, and ignores the rest.
+        .env("SHMEM_SYMMETRIC_SIZE", "4Mk")
         .passes();
     output.says(&["2000000", "1048576", "SYMHEAP_HEAP_SIZE", "finished"]);
 }

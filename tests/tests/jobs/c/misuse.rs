@@ -32,6 +32,7 @@ const OTHERS: &[Mistake] = &[
     ("pe-of-nothing", &["shmem_putmem:", "77"]),
     ("stack", &["shmem_long_put:", "0x", NOT_SYMMETRIC]),
     ("malloc", &["shmem_long_get:", NOT_SYMMETRIC]),
+    ("constant", &["shmem_putmem:", "read-only"]),
     ("null", &["shmem_long_atomic_inc:", "0x0 "]),
     ("null-source", &["shmem_long_put:", "null"]),
     ("wait-on-stack", &["shmem_long_wait_until:", NOT_SYMMETRIC]),

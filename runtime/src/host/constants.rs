@@ -1,0 +1,48 @@
+//! The executable's `const` variables. They are symmetric like its others, but lie in read-only
+//! pages, and are equal on all PEs. So a PE reads its own copy, whichever PE it is asked for.
+
+use crate::error::{Call, Result};
+use crate::rma::Strided;
+use crate::runtime::Runtime;
+
+impl Runtime {
+    /// Whether the range lies in the executable's read-only data.
+    #[inline]
+    pub fn is_constant(&self, address: u64, len: u64) -> bool {
+        let constants = &self.host.constants;
+        len > 0 && constants.iter().any(|span| span.holds(address, len))
+    }
+
+    /// A get of `count` elements of `size` bytes, the first of which is a constant.
+    ///
+    /// # Safety
+    /// Each element of `dest` must be writable.
+    #[cold]
+    pub(crate) unsafe fn get_constants(
+        &self,
+        call: Call,
+        dest: Strided,
+        source: Strided,
+        count: u64,
+        size: u64,
+        pe: i32,
+    ) -> Result<()> {
+        self.check(call)?;
+        self.check_pe(call, pe)?;
+        let element = |array: Strided, index: u64| {
+            let offset = index.wrapping_mul(size).wrapping_mul(array.stride as u64);
+            array.address.wrapping_add(offset)
+        };
+        if !(0..count).all(|index| self.is_constant(element(source, index), size)) {
+            let Strided { address, stride } = source;
+            return Err(self.invalid(call, format_args!("{count} elements of {size} bytes at {address:#x}, with stride {stride}, run past the end of the program's constants")));
+        }
+        if count > 0 && dest.address == 0 {
+            return Err(self.invalid(call, "the local buffer is null (0x0)"));
+        }
+        // SAFETY: the source is checked, and the caller vouches for `dest`.
+        (0..count).try_for_each(|index| unsafe {
+            self.copy_local(call, element(dest, index), element(source, index), size)
+        })
+    }
+}
