@@ -138,82 +138,169 @@ pub const fn lap_tag(ticket: u64) -> u8 {
 
 const PAYLOAD_BITS: u32 = u64::BITS - TAG_BITS;
 
-impl Record {
-    /// The record of `ticket`, once all its words have arrived. Follow a success with an acquire
-    /// fence, which pairs with the kernel's system fence, before reading memory that it names.
-    ///
-    /// No kernel writes a kind or an atomic operation without a name; they read as `Nop` and
-    /// `Fetch`, which change nothing. Ranges and PE numbers are not checked.
-    #[inline]
-    pub fn decode(words: [u64; RECORD_WORDS], ticket: u64) -> Option<Self> {
+/// A slot whose words have all arrived. Each field is taken out only when it is asked for, and
+/// means something only for the kinds that have it. Ranges and PE numbers are not checked.
+#[derive(Clone, Copy)]
+pub struct Slot([u64; RECORD_WORDS]);
+
+impl Slot {
+    /// `None` until every word is that of `ticket`. Follow a success with an acquire fence, which
+    /// pairs with the kernel's system fence, before reading memory that it names.
+    #[inline(always)]
+    pub fn arrived(words: [u64; RECORD_WORDS], ticket: u64) -> Option<Self> {
         let tag = lap_tag(ticket);
-        if words.iter().fold(0, |bad, &word| bad | (word as u8 ^ tag)) != 0 {
-            return None;
-        }
-        let [head, target, offset, third, fourth, fifth] = words.map(|word| word >> TAG_BITS);
-        let has = |bit| head & bit != 0;
-        let widen = |low: u64, shift: u32| low | (head >> shift) << PAYLOAD_BITS;
-        let pe = (head >> HEAD_PE_SHIFT) as u32;
-        let size = (head >> HEAD_SIZE_SHIFT) as u8 & 15;
-        let local = || {
-            if has(HEAD_STAGING) {
-                Local::Staging(offset)
-            } else {
-                Local::Heap(offset)
-            }
-        };
-        let signal = || {
-            has(HEAD_SIGNAL).then(|| Signal {
-                op: if has(HEAD_SIGNAL_ADDS) {
-                    SignalOp::Add
-                } else {
-                    SignalOp::Set
-                },
-                offset: fourth,
-                value: widen(fifth, HEAD_TOP5_SHIFT),
-            })
-        };
-        let operation = match RecordKind::from_number(head as u32 & 7) {
-            Some(RecordKind::Put) => Operation::Put {
-                pe,
-                target,
-                local: local(),
-                len: third,
-                signal: signal(),
+        words
+            .iter()
+            .all(|&word| word as u8 == tag)
+            .then_some(Self(words))
+    }
+
+    #[inline(always)]
+    fn payload(self, word: usize) -> u64 {
+        self.0[word] >> TAG_BITS
+    }
+
+    #[inline(always)]
+    fn has(self, bit: u64) -> bool {
+        self.payload(0) & bit != 0
+    }
+
+    #[inline(always)]
+    fn wide(self, word: usize, top_shift: u32) -> u64 {
+        self.payload(word) | (self.payload(0) >> top_shift) << PAYLOAD_BITS
+    }
+
+    /// No kernel writes a kind without a name. It reads as `Nop`, which changes nothing.
+    #[inline(always)]
+    pub fn kind(self) -> RecordKind {
+        RecordKind::from_number(self.payload(0) as u32 & 7).unwrap_or(RecordKind::Nop)
+    }
+
+    /// Whether it is of `kind` and asks for nothing more: no signal, notice or staging.
+    #[inline(always)]
+    pub fn is_plain(self, kind: RecordKind) -> bool {
+        self.payload(0) as u8 == kind as u8
+    }
+
+    #[inline(always)]
+    pub fn notify(self) -> bool {
+        self.has(HEAD_NOTIFY)
+    }
+
+    #[inline(always)]
+    pub fn pe(self) -> u32 {
+        (self.payload(0) >> HEAD_PE_SHIFT) as u32
+    }
+
+    #[inline(always)]
+    pub fn target(self) -> u64 {
+        self.payload(1)
+    }
+
+    #[inline(always)]
+    pub fn local(self) -> Local {
+        self.result()
+            .map_or(Local::Heap(self.local_offset()), Local::Staging)
+    }
+
+    #[inline(always)]
+    pub fn local_offset(self) -> u64 {
+        self.payload(2)
+    }
+
+    /// The bytes of a put or get.
+    #[inline(always)]
+    pub fn length(self) -> u64 {
+        self.payload(3)
+    }
+
+    /// The bytes of a store or an atomic.
+    #[inline(always)]
+    pub fn size(self) -> u8 {
+        (self.payload(0) >> HEAD_SIZE_SHIFT) as u8 & 15
+    }
+
+    /// A store's value, or an atomic's operand.
+    #[inline(always)]
+    pub fn value(self) -> u64 {
+        self.wide(3, HEAD_TOP3_SHIFT)
+    }
+
+    #[inline(always)]
+    pub fn compare(self) -> u64 {
+        self.wide(5, HEAD_TOP5_SHIFT)
+    }
+
+    /// An operation without a name reads as `Fetch`, which changes nothing.
+    #[inline(always)]
+    pub fn atomic_op(self) -> AtomicOp {
+        AtomicOp::from_number((self.payload(0) >> HEAD_ATOMIC_SHIFT) as u32 & 7)
+            .unwrap_or(AtomicOp::Fetch)
+    }
+
+    #[inline(always)]
+    pub fn result(self) -> Option<u64> {
+        self.has(HEAD_STAGING).then_some(self.local_offset())
+    }
+
+    #[inline(always)]
+    pub fn signal(self) -> Option<Signal> {
+        self.has(HEAD_SIGNAL).then(|| Signal {
+            op: match self.has(HEAD_SIGNAL_ADDS) {
+                true => SignalOp::Add,
+                false => SignalOp::Set,
             },
-            Some(RecordKind::Get) => Operation::Get {
-                pe,
-                target,
-                local: local(),
-                len: third,
-            },
-            Some(RecordKind::Store) => Operation::Store {
-                pe,
-                target,
-                value: widen(third, HEAD_TOP3_SHIFT),
-                len: size,
-                signal: signal(),
-            },
-            Some(RecordKind::Atomic) => Operation::Atomic {
-                pe,
-                target,
-                op: AtomicOp::from_number((head >> HEAD_ATOMIC_SHIFT) as u32 & 7)
-                    .unwrap_or(AtomicOp::Fetch),
-                width: size,
-                operand: widen(third, HEAD_TOP3_SHIFT),
-                compare: widen(fifth, HEAD_TOP5_SHIFT),
-                result: has(HEAD_STAGING).then_some(offset),
-            },
-            Some(RecordKind::Fence) => Operation::Fence,
-            Some(RecordKind::Flush) => Operation::Flush,
-            Some(RecordKind::Nop) | None => Operation::Nop,
-        };
-        Some(Self {
-            operation,
-            notify: has(HEAD_NOTIFY),
+            offset: self.payload(4),
+            value: self.wide(5, HEAD_TOP5_SHIFT),
         })
     }
 
+    /// All of it.
+    pub fn record(self) -> Record {
+        let (pe, target, local, signal) = (self.pe(), self.target(), self.local(), self.signal());
+        let len = self.length();
+        let operation = match self.kind() {
+            RecordKind::Put => Operation::Put {
+                pe,
+                target,
+                local,
+                len,
+                signal,
+            },
+            RecordKind::Get => Operation::Get {
+                pe,
+                target,
+                local,
+                len,
+            },
+            RecordKind::Store => Operation::Store {
+                pe,
+                target,
+                value: self.value(),
+                len: self.size(),
+                signal,
+            },
+            RecordKind::Atomic => Operation::Atomic {
+                pe,
+                target,
+                op: self.atomic_op(),
+                width: self.size(),
+                operand: self.value(),
+                compare: self.compare(),
+                result: self.result(),
+            },
+            RecordKind::Fence => Operation::Fence,
+            RecordKind::Flush => Operation::Flush,
+            RecordKind::Nop => Operation::Nop,
+        };
+        Record {
+            operation,
+            notify: self.notify(),
+        }
+    }
+}
+
+impl Record {
     /// The words that a kernel would write for `ticket`.
     #[inline]
     pub fn encode(&self, ticket: u64) -> [u64; RECORD_WORDS] {
@@ -355,14 +442,14 @@ mod tests {
         ) {
             let ticket = ticket + RING_SLOTS as u64;
             let mut words = new.encode(ticket);
-            prop_assert_eq!(Record::decode(words, ticket), Some(new));
+            prop_assert_eq!(Slot::arrived(words, ticket).map(Slot::record), Some(new));
             words[late] = old.encode(ticket - RING_SLOTS as u64)[late];
-            prop_assert_eq!(Record::decode(words, ticket), None);
+            prop_assert!(Slot::arrived(words, ticket).is_none());
         }
     }
 
     #[test]
     fn a_fresh_ring_is_empty() {
-        assert!((0..RING_SLOTS as u64).all(|ticket| Record::decode([0; 6], ticket).is_none()));
+        assert!((0..RING_SLOTS as u64).all(|ticket| Slot::arrived([0; 6], ticket).is_none()));
     }
 }

@@ -5,6 +5,8 @@ mod proxy;
 mod sender;
 #[cfg(test)]
 mod tests;
+mod translation;
 
-pub use proxy::{Proxy, ProxyMemory, Records};
-pub use sender::{Counts, Mark, Sender};
+pub use proxy::{Proxy, Records};
+pub use sender::{Counts, Mark, Refusal, Sender};
+pub use translation::ProxyMemory;

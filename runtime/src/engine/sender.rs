@@ -1,14 +1,16 @@
 //! Turns operations into chains of work requests: credit, selective signalling and fences.
+//!
+//! A request only joins its peer's chain. All bookkeeping is done once for the whole chain.
 
 use symheap_transports::{Error, Limits, Link, Operation, Remote, WorkRequest};
 
-/// The most requests behind one doorbell, and between two completions.
+/// The most requests behind one doorbell. A completion is asked for once there have been as many.
 const CHAIN: u32 = 64;
 /// The most peers that have an unposted chain at once.
 const OPEN_CHAINS: usize = 128;
 /// The most marks that are told apart while outstanding. Further ones complete together.
 const EPOCHS: u64 = 64;
-const NO_CHAIN: u32 = u32::MAX;
+const NO_READ: u64 = u64::MAX;
 
 /// What a sender has asked of its link.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,22 +32,29 @@ impl std::ops::AddAssign for Counts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mark(u64);
 
+/// One cache line.
 #[derive(Clone)]
+#[repr(align(64))]
 struct Peer {
-    /// Requests submitted and not known complete.
+    /// Requests that wait for a doorbell. It has capacity only while the peer is in `Sender::open`.
+    chain: Vec<WorkRequest>,
+    /// How long `chain` may grow before it must be posted.
+    chain_limit: usize,
+    /// The number of fences before the last read or atomic that no fence covers yet.
+    unfenced_read: u64,
+    /// Requests posted and not known complete.
     in_flight: u32,
-    /// Requests since the last one that asked for a completion.
+    /// Requests posted since the last one that asked for a completion.
     unsignalled: u32,
-    chain: u32,
     /// Whether this peer is in `Sender::to_signal`.
     listed: bool,
-    /// The number of fences before the last read or atomic that no fence covers yet.
-    unfenced_read: Option<u64>,
 }
 
-struct Chain {
-    peer: u32,
-    requests: Vec<WorkRequest>,
+/// Why [`Sender::submit`] took nothing.
+pub enum Refusal {
+    /// Call [`Sender::make_room`].
+    Full,
+    NoSuchPeer,
 }
 
 /// Feeds one link. It allocates only when it is made.
@@ -54,8 +63,9 @@ pub struct Sender {
     limits: Limits,
     signal_every: u32,
     peers: Box<[Peer]>,
-    chains: Box<[Chain]>,
-    open_chains: usize,
+    /// Peers that have a chain.
+    open: Vec<u32>,
+    spare_chains: Vec<Vec<WorkRequest>>,
     /// Peers that may have unsignalled requests.
     to_signal: Vec<u32>,
     in_flight: u64,
@@ -75,23 +85,23 @@ impl Sender {
     pub fn new(link: Box<dyn Link>, n_pes: u32) -> Self {
         let limits = link.limits();
         let peer = Peer {
+            chain: Vec::new(),
+            chain_limit: 0,
+            unfenced_read: NO_READ,
             in_flight: 0,
             unsignalled: 0,
-            chain: NO_CHAIN,
             listed: false,
-            unfenced_read: None,
         };
-        let chain = |_| Chain {
-            peer: 0,
-            requests: Vec::with_capacity(CHAIN as usize),
-        };
+        let chains = OPEN_CHAINS.min(n_pes as usize);
         Self {
             link,
             limits,
             signal_every: (limits.depth / 2).min(CHAIN),
             peers: vec![peer; n_pes as usize].into(),
-            chains: (0..OPEN_CHAINS.min(n_pes as usize)).map(chain).collect(),
-            open_chains: 0,
+            open: Vec::with_capacity(chains),
+            spare_chains: (0..chains)
+                .map(|_| Vec::with_capacity(CHAIN as usize))
+                .collect(),
             to_signal: Vec::with_capacity(n_pes as usize),
             in_flight: 0,
             fences: 0,
@@ -111,31 +121,39 @@ impl Sender {
         self.counts
     }
 
-    /// Whether `peer` can take a request. If not, ringing and polling will make room: signals
-    /// come at least every half queue. The last slot is kept for [`Self::signal`].
-    #[inline]
+    /// Whether `peer`'s queue can take a request. If not, ringing and polling will make room:
+    /// less than half a queue is ever posted with no signal behind it.
     pub fn has_room(&self, peer: u32) -> bool {
-        self.peers[peer as usize].in_flight < self.limits.depth - 1
+        self.room(peer) > 0
+    }
+
+    /// The last slot is kept for [`Self::signal`].
+    fn room(&self, peer: u32) -> u32 {
+        let Peer {
+            chain, in_flight, ..
+        } = &self.peers[peer as usize];
+        (self.limits.depth - 1).saturating_sub(in_flight + chain.len() as u32)
     }
 
     /// Whether everything submitted to `peer` is known to be complete.
     pub fn is_idle(&self, peer: u32) -> bool {
-        self.peers[peer as usize].in_flight == 0
+        let peer = &self.peers[peer as usize];
+        peer.in_flight == 0 && peer.chain.is_empty()
     }
 
-    /// Requests to all peers that are not known to be complete.
-    pub fn in_flight(&self) -> u64 {
-        self.in_flight
+    /// The same for all peers.
+    pub fn is_all_idle(&self) -> bool {
+        self.in_flight == 0 && !self.holds_requests()
     }
 
-    /// The peers of those requests.
+    /// The peers that are not idle.
     pub fn busy_peers(&self) -> impl Iterator<Item = u32> {
         (0..self.peers.len() as u32).filter(|&peer| !self.is_idle(peer))
     }
 
     /// Whether requests wait for [`Self::ring`].
     pub fn holds_requests(&self) -> bool {
-        self.open_chains > 0
+        !self.open.is_empty()
     }
 
     /// Drops the link, which ends its use of local memory. All later work fails.
@@ -148,53 +166,63 @@ impl Sender {
         self.oldest < self.current || self.due[(self.current % EPOCHS) as usize] > 0
     }
 
-    /// Adds a request to `peer`'s chain, which is posted when full or at [`Self::ring`].
+    /// Adds a request to `peer`'s chain.
     ///
     /// # Safety
-    /// `peer` must have room, and the request must meet the conditions of [`Link::post`].
-    #[inline]
+    /// The request must meet the conditions of [`Link::post`].
+    #[inline(always)]
     pub unsafe fn submit(
         &mut self,
         peer: u32,
         operation: Operation,
         target: Remote,
-    ) -> Result<(), Error> {
-        let chain = match self.peers[peer as usize].chain {
-            NO_CHAIN => self.open_chain(peer)?,
-            chain => chain as usize,
-        };
-        let state = &mut self.peers[peer as usize];
-        let fence = state
-            .unfenced_read
-            .take_if(|fences| *fences < self.fences)
-            .is_some();
-        if matches!(operation, Operation::Read { .. } | Operation::Atomic { .. }) {
-            state.unfenced_read = Some(self.fences);
+    ) -> Result<(), Refusal> {
+        let state = self
+            .peers
+            .get_mut(peer as usize)
+            .ok_or(Refusal::NoSuchPeer)?;
+        let len = state.chain.len();
+        if len >= state.chain_limit {
+            return Err(Refusal::Full);
         }
-        self.in_flight += 1;
-        state.in_flight += 1;
-        state.unsignalled += 1;
-        let completion = if state.unsignalled >= self.signal_every {
-            Some(self.expect_completion(peer))
-        } else {
-            if !state.listed {
-                state.listed = true;
-                self.to_signal.push(peer);
-            }
-            None
-        };
-        let requests = &mut self.chains[chain].requests;
-        requests.push(WorkRequest {
+        let fence = state.unfenced_read < self.fences;
+        if matches!(operation, Operation::Read { .. } | Operation::Atomic { .. }) {
+            state.unfenced_read = self.fences;
+        } else if fence {
+            state.unfenced_read = NO_READ;
+        }
+        let request = WorkRequest {
             operation,
             target,
             fence,
-            completion,
-        });
-        if requests.len() == CHAIN as usize {
-            self.post(chain)
-        } else {
-            Ok(())
+            completion: None,
+        };
+        // SAFETY: `chain_limit` is never above the chain's capacity. `push` would put a call to the
+        // allocator into the proxy's loop, and its values on the stack.
+        unsafe {
+            state.chain.as_mut_ptr().add(len).write(request);
+            state.chain.set_len(len + 1);
         }
+        Ok(())
+    }
+
+    /// Lets the next [`Self::submit`] to `peer` succeed, unless its queue is full.
+    #[inline(never)]
+    pub fn make_room(&mut self, peer: u32) -> Result<bool, Error> {
+        if self.peers[peer as usize].chain.len() >= self.signal_every as usize {
+            self.post(peer, false)?;
+        }
+        let room = self.room(peer) as usize;
+        if room > 0 && self.peers[peer as usize].chain.capacity() == 0 {
+            if self.spare_chains.is_empty() {
+                self.ring()?;
+            }
+            self.peers[peer as usize].chain = self.spare_chains.pop().expect("ringing frees them");
+            self.open.push(peer);
+        }
+        let state = &mut self.peers[peer as usize];
+        state.chain_limit = (state.chain.len() + room).min(self.signal_every as usize);
+        Ok(room > 0)
     }
 
     /// Orders what follows after what came before, for each peer. Writes are in order anyway.
@@ -202,41 +230,19 @@ impl Sender {
         self.fences += 1;
     }
 
-    /// Makes sure that a completion will vouch for everything submitted to `peer`.
+    /// Posts `peer`'s chain so that a completion will vouch for everything submitted to it.
     pub fn signal(&mut self, peer: u32) -> Result<(), Error> {
-        let state = &self.peers[peer as usize];
-        if state.unsignalled == 0 {
-            return Ok(());
-        }
-        let mut chain = state.chain as usize;
-        if self
-            .chains
-            .get(chain)
-            .is_none_or(|chain| chain.requests.is_empty())
-        {
-            // SAFETY: the last submit left the spare slot free, and a Nop names no memory.
-            unsafe { self.submit(peer, Operation::Nop, Remote::default())? };
-            chain = self.peers[peer as usize].chain as usize;
-        }
-        if self.peers[peer as usize].unsignalled > 0 {
-            let completion = Some(self.expect_completion(peer));
-            self.chains[chain]
-                .requests
-                .last_mut()
-                .expect("the chain is not empty")
-                .completion = completion;
-        }
-        Ok(())
+        self.post(peer, true)
     }
 
     /// Posts everything, and returns a mark that is passed once all of it is complete.
     pub fn mark(&mut self) -> Result<Mark, Error> {
+        self.close_chains(true)?;
         while let Some(&peer) = self.to_signal.last() {
             self.signal(peer)?;
             self.peers[peer as usize].listed = false;
             self.to_signal.pop();
         }
-        self.ring()?;
         let mark = Mark(self.current);
         self.current_is_marked = true;
         self.advance_epochs();
@@ -249,12 +255,7 @@ impl Sender {
 
     /// Posts every chain.
     pub fn ring(&mut self) -> Result<(), Error> {
-        while self.open_chains > 0 {
-            self.open_chains -= 1;
-            self.peers[self.chains[self.open_chains].peer as usize].chain = NO_CHAIN;
-            self.post(self.open_chains)?;
-        }
-        Ok(())
+        self.close_chains(false)
     }
 
     /// Takes in completions. True if there were any.
@@ -266,22 +267,14 @@ impl Sender {
             let covered = (id >> 32) as u8;
             self.in_flight -= u64::from(covered);
             peer.in_flight -= u32::from(covered);
-            if peer.in_flight == 0 {
-                peer.unfenced_read = None;
+            if peer.in_flight == 0 && peer.chain.is_empty() {
+                peer.unfenced_read = NO_READ;
             }
             self.due[(id >> 40) as usize] -= 1;
         }
         self.counts.completions += count as u64;
         self.advance_epochs();
         Ok(count > 0)
-    }
-
-    /// A completion's id holds its epoch, the requests that it vouches for, and its peer.
-    fn expect_completion(&mut self, peer: u32) -> u64 {
-        let covered = std::mem::take(&mut self.peers[peer as usize].unsignalled);
-        let epoch = self.current % EPOCHS;
-        self.due[epoch as usize] += 1;
-        epoch << 40 | u64::from(covered) << 32 | u64::from(peer)
     }
 
     fn advance_epochs(&mut self) {
@@ -297,27 +290,52 @@ impl Sender {
         }
     }
 
-    fn open_chain(&mut self, peer: u32) -> Result<usize, Error> {
-        if self.open_chains == self.chains.len() {
-            self.ring()?;
+    fn close_chains(&mut self, signalled: bool) -> Result<(), Error> {
+        while let Some(&peer) = self.open.last() {
+            self.post(peer, signalled)?;
+            self.open.pop();
+            self.spare_chains
+                .push(std::mem::take(&mut self.peers[peer as usize].chain));
         }
-        let chain = self.open_chains;
-        self.open_chains += 1;
-        self.chains[chain].peer = peer;
-        self.peers[peer as usize].chain = chain as u32;
-        Ok(chain)
+        Ok(())
     }
 
-    fn post(&mut self, chain: usize) -> Result<(), Error> {
-        let Chain { peer, requests } = &mut self.chains[chain];
-        if requests.is_empty() {
-            return Ok(());
-        }
+    /// Empties `peer`'s chain. If `signalled`, no request is left without a completion behind it.
+    fn post(&mut self, peer: u32, signalled: bool) -> Result<(), Error> {
+        let state = &mut self.peers[peer as usize];
+        state.chain_limit = 0;
+        let mut nop = [WorkRequest {
+            operation: Operation::Nop,
+            target: Remote::default(),
+            fence: false,
+            completion: None,
+        }];
+        let chain = match &mut state.chain[..] {
+            [] if signalled && state.unsignalled > 0 => &mut nop,
+            [] => return Ok(()),
+            chain => chain,
+        };
+        let len = chain.len();
         self.counts.doorbells += 1;
-        self.counts.work_requests += requests.len() as u64;
-        // SAFETY: `submit`'s callers vouch for the memory, and `has_room` for the depth.
-        let posted = unsafe { self.link.post(*peer, requests) };
-        requests.clear();
+        self.counts.work_requests += len as u64;
+        self.in_flight += len as u64;
+        state.in_flight += len as u32;
+        state.unsignalled += len as u32;
+        if signalled || state.unsignalled >= self.signal_every {
+            let (epoch, covered) = (
+                self.current % EPOCHS,
+                std::mem::take(&mut state.unsignalled),
+            );
+            self.due[epoch as usize] += 1;
+            // The id holds its epoch, the requests that it vouches for, and its peer.
+            chain[len - 1].completion =
+                Some(epoch << 40 | u64::from(covered) << 32 | u64::from(peer));
+        } else if !std::mem::replace(&mut state.listed, true) {
+            self.to_signal.push(peer);
+        }
+        // SAFETY: `submit`'s callers vouch for the memory, and `make_room` for the depth.
+        let posted = unsafe { self.link.post(peer, chain) };
+        state.chain.clear();
         posted
     }
 }

@@ -114,7 +114,7 @@ impl Lane {
 
     /// Whether every request is known to be complete.
     pub fn is_idle(&self) -> bool {
-        self.sender.in_flight() == 0
+        self.sender.is_all_idle()
     }
 
     pub fn holds_requests(&self) -> bool {
@@ -341,12 +341,20 @@ impl Lane {
         operation: Operation,
         target: Remote,
     ) -> Result<()> {
-        if !self.sender.has_room(peer) {
-            self.drive(call, |sender| sender.has_room(peer))?;
+        // SAFETY: the caller vouches for the memory.
+        while unsafe { self.sender.submit(peer, operation, target) }.is_err() {
+            self.make_room(call, peer)?;
         }
-        // SAFETY: there is room, and the caller vouches for the memory.
-        unsafe { self.sender.submit(peer, operation, target) }
-            .map_err(|error| self.broken(call, error))
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, call: Call, peer: u32) -> Result<()> {
+        match self.sender.make_room(peer) {
+            Ok(true) => Ok(()),
+            Ok(false) => self.drive(call, |sender| sender.has_room(peer)),
+            Err(error) => Err(self.broken(call, error)),
+        }
     }
 
     /// Reserves arena space for a request that is submitted next.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
 use symheap_kernels::layout::{
-    Control, RECORD_WORDS, RING_SLOTS, Record, STAGING_BYTES, lap_tag, slot_offset,
+    Control, RECORD_WORDS, RING_SLOTS, STAGING_BYTES, Slot, lap_tag, slot_offset,
 };
 use symheap_transports::shm::Segment;
 
@@ -47,9 +47,9 @@ impl Staging {
 }
 
 impl Records for Staging {
-    #[inline]
-    fn read(&self, ticket: u64) -> Option<Record> {
-        let record = Record::decode(
+    #[inline(always)]
+    fn read(&self, ticket: u64) -> Option<Slot> {
+        let slot = Slot::arrived(
             self.slot(ticket)
                 .each_ref()
                 .map(|word| word.load(Ordering::Relaxed)),
@@ -57,7 +57,7 @@ impl Records for Staging {
         )?;
         // Pairs with the system fence that a kernel issues before a record that names memory.
         fence(Ordering::Acquire);
-        Some(record)
+        Some(slot)
     }
 
     fn set_consumed(&self, count: u64) {

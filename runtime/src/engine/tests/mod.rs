@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use proptest::test_runner::{RngAlgorithm, TestRng};
-use symheap_kernels::layout::{Local, Operation, Record, STAGING_BYTES};
+use symheap_kernels::layout::{Local, Operation, Record, STAGING_BYTES, Slot};
 use symheap_transports::shm::{Mapped, ShmLink};
 
 use super::*;
@@ -34,9 +34,9 @@ impl Ring {
 }
 
 impl Records for Ring {
-    fn read(&self, ticket: u64) -> Option<Record> {
+    fn read(&self, ticket: u64) -> Option<Slot> {
         let record = self.records[..self.written.get()].get(ticket as usize)?;
-        Record::decode(record.encode(ticket), ticket)
+        Slot::arrived(record.encode(ticket), ticket)
     }
 
     fn set_consumed(&self, count: u64) {
