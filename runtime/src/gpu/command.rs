@@ -93,6 +93,18 @@ impl Drop for Builtin {
 }
 
 impl Gpu {
+    /// The launches for a checked command. A put with a signal runs in one block, which cannot
+    /// fill a link to a mapped peer, so a large one becomes a put by many, and then a signal.
+    fn steps(&self, command: Command) -> impl Iterator<Item = Command> {
+        use CommandKind::{Put, PutSignal, PutSignalNbi, Signal};
+        let with = |kind| Command { kind, ..command };
+        let splits = matches!(command.kind, PutSignal | PutSignalNbi)
+            && self.peer_heaps[command.pe as usize] != 0
+            && with(Put).launch_shape().0 > 2;
+        let first = if splits { with(Put) } else { command };
+        std::iter::once(first).chain(splits.then(|| with(Signal)))
+    }
+
     /// An atomic whose agent is the GPU. Returns the old value.
     ///
     /// # Safety
@@ -142,8 +154,9 @@ impl Runtime {
         let gpu = self.gpu(call)?;
         self.check_command(call, &command)?;
         // SAFETY: the caller vouches for the stream and the buffers.
+        let launch = |step| unsafe { gpu.resources.builtin.launch(step, stream.cast()) };
         gpu.context()
-            .with(|| unsafe { gpu.resources.builtin.launch(command, stream.cast()) })
+            .with(|| gpu.steps(command).try_for_each(launch))
             .map_err(|error| gpu.copier.error(call, error))
     }
 

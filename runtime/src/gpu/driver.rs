@@ -204,30 +204,39 @@ impl Context {
         uuid_of(self.device)
     }
 
-    /// Whether this GPU's atomics on the memory of GPU `other` are atomic there. A GPU that this
-    /// process cannot see cannot be asked about, and counts as no.
-    pub fn has_native_atomics_to(&self, other: Uuid) -> bool {
-        let (count, mut native) = (device_count().unwrap_or(0), 0);
+    /// What this GPU can do to the memory of GPU `other`.
+    pub fn reach(&self, other: Uuid) -> Result<Reach> {
+        let is_other = |&device: &CUdevice| uuid_of(device).is_ok_and(|uuid| uuid == other);
+        let peer = match (0..device_count()?).find(is_other) {
+            None => return Ok(Reach::Unknown),
+            Some(peer) if peer == self.device => return Ok(Reach::Atomics),
+            Some(peer) => peer,
+        };
+        let (mut access, mut native) = (0, 0);
         let attribute = sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
-        // SAFETY: the pointer is to a local.
+        // SAFETY: the pointers are to locals.
         unsafe {
-            let peer = (0..count).find(|&device| uuid_of(device).is_ok_and(|uuid| uuid == other));
-            peer.is_some_and(|peer| {
-                peer == self.device
-                    || cu!(cuDeviceGetP2PAttribute(
-                        &mut native,
-                        attribute,
-                        self.device,
-                        peer
-                    ))
-                    .is_ok()
-                        && native != 0
-            })
+            cu!(cuDeviceCanAccessPeer(&mut access, self.device, peer))?;
+            if access == 0 {
+                return Ok(Reach::Nothing);
+            }
+            cu!(cuDeviceGetP2PAttribute(
+                &mut native,
+                attribute,
+                self.device,
+                peer
+            ))?;
         }
+        Ok(if native == 0 {
+            Reach::LoadsAndStores
+        } else {
+            Reach::Atomics
+        })
     }
 
-    /// Makes the program's synchronous copies finish before they return, so that the NIC never
-    /// reads ahead of them. Mapped memory has no such attribute of its own.
+    /// Makes the program's `cudaMemcpy` and `cudaMemset` finish before they return, so that no peer
+    /// or NIC that a later barrier lets in runs ahead of them. Mapped memory has no such attribute
+    /// of its own.
     pub fn sync_memory_operations(&self) -> Result<()> {
         let mut flags = 0;
         // SAFETY: the pointer is to a local.
@@ -271,6 +280,16 @@ impl Drop for Context {
 
 pub(super) type Uuid = [u8; 16];
 
+/// What one GPU can do to another's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// This process cannot see the other GPU, and so cannot ask.
+    Unknown,
+    Nothing,
+    LoadsAndStores,
+    Atomics,
+}
+
 pub(super) fn device_count() -> Result<CUdevice> {
     let mut count = 0;
     // SAFETY: the pointer is to a local.
@@ -295,7 +314,8 @@ fn uuid_of(device: CUdevice) -> Result<Uuid> {
         .map(|()| uuid.bytes.map(|byte| byte as u8))
 }
 
-/// A stream that does not wait for the default one. Each method returns when its work is done.
+/// A stream that does not wait for the default one, and whose kernels start before the queued blocks
+/// of the program's, which may be waiting for them. Each method returns when its work is done.
 pub(super) struct Stream {
     handle: sys::CUstream,
     context: Arc<Context>,
@@ -308,13 +328,12 @@ unsafe impl Sync for Stream {}
 
 impl Stream {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
-        let mut handle = null_mut();
-        // SAFETY: the pointer is to a local.
+        let (mut handle, mut least, mut greatest) = (null_mut(), 0, 0);
+        let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the pointers are to locals.
         context.with(|| unsafe {
-            cu!(cuStreamCreate(
-                &mut handle,
-                sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32
-            ))
+            cu!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))?;
+            cu!(cuStreamCreateWithPriority(&mut handle, flags, greatest))
         })?;
         Ok(Self {
             handle,

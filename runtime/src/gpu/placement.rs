@@ -9,7 +9,7 @@ use symheap_transports::ibrc::Domain;
 use symheap_transports::shm::Segment;
 use symheap_transports::{Exchange, Memory, Region};
 
-use super::driver::{self, Context, Stream, Uuid};
+use super::driver::{self, Context, Reach, Stream, Uuid};
 use super::memory::{Mapping, PinnedSegment};
 use crate::error::Result;
 use crate::fabric::Network;
@@ -223,21 +223,24 @@ impl Placement<'_> {
             .into_iter()
             .filter(|(pe, _)| *pe != self.phase.pe())
         {
-            let mapped = Mapping::import(context, fd.as_fd(), lengths[pe as usize])
-                .and_then(|heap| self.test_write(heap.address() + probe).map(|()| heap));
-            match mapped {
-                Ok(heap) => {
-                    heaps.push((pe, heap));
-                    if !context.has_native_atomics_to(self.uuids[pe as usize]) {
-                        outcome = outcome.and(Err(format!("its GPU has no native atomics to that of PE {pe}, or CUDA_VISIBLE_DEVICES hides that one")));
-                    }
-                }
-                Err(error) => {
-                    outcome = outcome.and(Err(format!(
-                        "it cannot map the GPU heap of PE {pe}: {error}"
-                    )))
-                }
-            }
+            let reach = context
+                .reach(self.uuids[pe as usize])
+                .map_err(|error| self.phase.fail(error))?;
+            let mapped = match reach {
+                // cuda.h does not say what cuMemSetAccess does without peer access.
+                Reach::Nothing => Err(driver::Error::other("the two GPUs have no peer access")),
+                _ => Mapping::import(context, fd.as_fd(), lengths[pe as usize])
+                    .and_then(|heap| self.test_write(heap.address() + probe).map(|()| heap)),
+            };
+            outcome = outcome.and(match (&mapped, reach) {
+                (Ok(_), Reach::Atomics) => Ok(()),
+                (_, Reach::Unknown) => Err(format!(
+                    "the GPU of PE {pe} is hidden, as by CUDA_VISIBLE_DEVICES or Slurm's GPU binding; let every PE see all the host's GPUs"
+                )),
+                (Ok(_), _) => Err(format!("its GPU has no native atomics to that of PE {pe}")),
+                (Err(error), _) => Err(format!("it cannot map the GPU heap of PE {pe}: {error}")),
+            });
+            heaps.extend(mapped.ok().map(|heap| (pe, heap)));
         }
         Ok(outcome)
     }
@@ -275,10 +278,13 @@ impl Placement<'_> {
         }
         segments.push((self.phase.pe(), own));
         let pin = |(pe, segment)| {
-            match PinnedSegment::new(self.stream.context(), segment) {
-            Ok(pinned) => Ok((pe, pinned)),
-            Err(error) => Err(self.phase.fail(format!("cannot pin {} of host memory for the GPU heap of PE {pe}: {error}. Lower SYMHEAP_HEAP_SIZE", format_size(self.len)))),
-        }
+            let pinned = PinnedSegment::new(self.stream.context(), segment).map_err(|error| {
+                self.phase.fail(format!(
+                    "cannot pin {} of host memory for the GPU heap of PE {pe}: {error}. Lower SYMHEAP_HEAP_SIZE",
+                    format_size(self.len)
+                ))
+            });
+            pinned.map(|pinned| (pe, pinned))
         };
         Ok((
             Heaps::Pinned(segments.into_iter().map(pin).collect::<Result<_>>()?),

@@ -61,7 +61,7 @@ impl Records for Staging {
     }
 
     fn set_consumed(&self, count: u64) {
-        // Pairs with the acquiring load of a kernel that waits to rewrite a slot.
+        // Pairs with the load on which a kernel's rewriting of a slot depends.
         self.control().consumed.store(count, Ordering::Release);
     }
 

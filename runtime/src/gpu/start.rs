@@ -164,13 +164,13 @@ impl Runtime {
         } else {
             layout::GPU_ATOMICS
         };
-        if network.is_some() && !heaps.is_in_host_memory() {
-            context.sync_memory_operations().map_err(refused)?;
-            if context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)
+        context.sync_memory_operations().map_err(refused)?;
+        if network.is_some()
+            && !heaps.is_in_host_memory()
+            && context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)
                 < WRITES_ORDERED_FOR_OWNER
-            {
-                state.flags |= layout::NEEDS_FLUSH;
-            }
+        {
+            state.flags |= layout::NEEDS_FLUSH;
         }
         let tables = tables(&stream, &mut state, &peer_heaps).map_err(refused)?;
         let builtin = Builtin::load(&stream, &state).map_err(refused)?;
@@ -241,9 +241,10 @@ impl Runtime {
 
     fn introduce(&self, context: &Context) -> driver::Result<Introduction> {
         let major = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
-        if major < 7 {
+        let minor = context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+        if (major, minor) < (7, 5) {
             return Err(driver::Error::other(format!(
-                "GPU {} has compute capability {major}.x, whose threads cannot wait for each other. Use one of 7.5 or newer",
+                "GPU {} has compute capability {major}.{minor}, for which symheap has no kernels. Use one of 7.5 or newer",
                 context.device()
             )));
         }

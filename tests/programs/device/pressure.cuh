@@ -89,4 +89,17 @@ static void large_on_stream() {
   }
 }
 
+// The signal must follow the stores of all those blocks.
+static void large_signalled_on_stream() {
+  constexpr size_t kBytes = 300001;
+  Buffer<> remote(kBytes), local(kBytes);
+  Buffer<uint64_t> signal(1);
+  local.write(pattern(kBytes, 0, me));
+  nvshmemx_putmem_signal_on_stream(remote, local, kBytes, signal, 5, NVSHMEM_SIGNAL_ADD, pe_after(me, 1, n_pes), 0);
+  nvshmemx_signal_wait_until_on_stream(signal, NVSHMEM_CMP_NE, 0, 0);
+  expect_bytes(remote.read().data(), pattern(kBytes, 0, pe_after(me, -1, n_pes)).data(), kBytes, "what arrived");
+  settle();
+  if (signal.read()[0] != 5) fail("the signal is %lu, not 5", signal.read()[0]);
+}
+
 }  // namespace pressure

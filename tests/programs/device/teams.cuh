@@ -93,4 +93,16 @@ static void barriers() {
   });
 }
 
+// CUDA lets cudaMemset return early, but programs follow it with a barrier and nothing else.
+static void barrier_after_memset() {
+  Buffer<> bytes(64);
+  for (int round = 1; round <= 8; round++) {
+    CUDA(cudaMemset(bytes, round, 64));
+    nvshmem_barrier_all();
+    const int found = nvshmem_uchar_g(bytes + 63, pe_after(me, 1, n_pes));
+    if (found != round) fail("the next PE's memory holds %d, not %d", found, round);
+    nvshmem_barrier_all();
+  }
+}
+
 }  // namespace teams

@@ -53,6 +53,27 @@ fn barriers_of_two_rounds() {
 }
 
 #[test]
+fn gpus_that_cannot_serve_each_other_fall_back_and_say_why() {
+    require!(Nvcc);
+    let job = suite(2, Shm).args(["--quick", "atomics/lock"]);
+    let hidden = "CUDA_VISIBLE_DEVICES=$pe exec \"$@\"";
+    for (job, why) in [
+        (
+            job.clone().env("EMULATED_GPU_PEER", "none"),
+            "no peer access",
+        ),
+        (
+            job.clone().env("EMULATED_GPU_PEER", "access"),
+            "no native atomics",
+        ),
+        (job.on_each_pe(hidden), "the GPU of PE 1 is hidden"),
+    ] {
+        let output = job.passes().says(&["pinned host memory", why]);
+        assert!(!output.stderr.contains("emulated GPU:"), "{output}");
+    }
+}
+
+#[test]
 fn lap_tags_wrap() {
     require!(Nvcc);
     let job = suite(1, Tcp).env("SYMHEAP_GPU_MAPPING", "none");
