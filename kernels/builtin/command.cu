@@ -77,7 +77,7 @@ __device__ __noinline__ void fold_any(ReduceOp op, Scalar scalar, u32 size, char
     fold_elements<kBlock, decltype(element)>(op, out, a, b, 0, bytes);
   };
   const auto real = [=](auto element) {
-    if (op == ReduceOp::Sum) WideFold<kBlock, ReduceOp::Sum, decltype(element)>()(out, a, b, bytes);
+    if (op == ReduceOp::Sum) WideFold<kBlock, decltype(element)>{ReduceOp::Sum}(out, a, b, bytes);
     else narrow(element);
   };
   if (scalar == Scalar::Unsigned) with_width(size, narrow);

@@ -26,10 +26,12 @@ pub fn include_dir() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/include"))
 }
 
-/// The kernel that performs one [`layout::Command`], which is its only parameter.
+/// PTX for sm_75 and newer, and CUDA 12.0 and newer. A module must be bound before a launch.
 #[doc(hidden)]
 pub mod builtin {
-    /// For sm_75 and newer, and CUDA 12.0 and newer. The module must be bound before a launch.
+    /// The kernels of `symheap bench`.
+    pub const BENCH_PTX: &str = include_str!("../builtin/bench.ptx");
+    /// Its [`KERNEL`] performs one [`crate::layout::Command`], which is its only parameter.
     pub const PTX: &str = include_str!("../builtin/command.ptx");
     pub const KERNEL: &str = "symheap_command";
 }

@@ -1,6 +1,7 @@
 //! `symheap bench`: latency, bandwidth and message rate by size.
 
 mod collectives;
+mod device;
 mod host;
 mod report;
 mod timer;
@@ -56,6 +57,12 @@ pub fn main(args: Args) -> crate::Outcome {
     }
     let world = symheap::init()?;
     let mut report = Report::new(&world, args.json);
+    let has_gpus = crate::stress::all_have_a_gpu(&world)?;
+    if !has_gpus {
+        report = report.with_note("Device calls are left out, since a PE has no GPU.");
+    } else if args.emulate_gpu {
+        report = report.with_note("The GPUs are emulated, so their rows say nothing of speed.");
+    }
     let mut timer = Timer::new(
         &world,
         &mut report,
@@ -65,6 +72,10 @@ pub fn main(args: Args) -> crate::Outcome {
     )?;
     host::run(&mut timer)?;
     collectives::run(&mut timer)?;
+    // Last, since host calls do more checks once the GPU has started.
+    if has_gpus {
+        device::run(&mut timer)?;
+    }
     drop(timer);
     world.finalize()?;
     report.finish();

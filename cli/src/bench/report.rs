@@ -84,7 +84,7 @@ impl Report {
         report
     }
 
-    fn with_note(mut self, note: &str) -> Self {
+    pub fn with_note(mut self, note: &str) -> Self {
         self.line(format_args!("{note}"));
         self.notes.push(note.into());
         self

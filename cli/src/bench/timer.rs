@@ -79,10 +79,15 @@ impl<'a> Timer<'a> {
             .chain([most])
     }
 
+    /// Whether the user has asked for this row.
+    pub fn selects(&self, group: &str, call: &str) -> bool {
+        (self.only).is_none_or(|only| group.contains(only) || call.contains(only))
+    }
+
     /// Collective. `run` does the iterations, checks the data, and returns the time taken.
     pub fn measure(&mut self, case: Case, mut run: impl FnMut(Run) -> Result<Duration>) -> Result {
         let Case { group, call, .. } = case;
-        if (self.only).is_some_and(|only| !group.contains(only) && !call.contains(only)) {
+        if !self.selects(group, call) {
             return Ok(());
         }
         let sample = self.sample.as_secs_f64();

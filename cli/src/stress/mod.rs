@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use symheap_bootstrap::launch::Launch;
 
 use round::Event;
+pub use round::all_have_a_gpu;
 use tally::Tally;
 
 /// A fault that stays would only be counted again for each round.

@@ -84,7 +84,7 @@ fn run(round: u64) -> Result<(usize, Phases), Box<dyn Error>> {
     Ok((pe, phases))
 }
 
-fn all_have_a_gpu(world: &World) -> symheap::Result<bool> {
+pub fn all_have_a_gpu(world: &World) -> symheap::Result<bool> {
     let (mine, all) = (world.alloc::<u32>(1)?, world.alloc::<u32>(1)?);
     mine.write(&[symheap::internal::diagnosis::has_gpu().into()])?;
     world.reduce(&all, &mine, Reduction::Min)?;

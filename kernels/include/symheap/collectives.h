@@ -58,8 +58,8 @@
     F(int, NAME, symheap_team team, TYPE *dest, const TYPE *source, size_t nreduce) { \
         F##_DO(symheap_##VERB(__func__, symheap_group_of(team), dest, source, nreduce, KIND, \
                               sizeof(TYPE), OP), \
-               (symheap::device::VERB<F##_SCOPE, OP##_ON_DEVICE>(__func__, team, dest, source, \
-                                                                 nreduce)), \
+               symheap::device::VERB<F##_SCOPE>(__func__, OP##_ON_DEVICE, team, dest, source, \
+                                                nreduce), \
                symheap_##VERB##_on_stream(__func__, stream, team, dest, source, nreduce, KIND, \
                                           sizeof(TYPE), OP)); \
         return 0; \

@@ -11,7 +11,7 @@ pub const SCRATCH_BYTES: usize = size_of::<Scratch>();
 shared! {
     constants {
         /// Raise this with any change to the layout, or to what kernels do with it.
-        pub const LAYOUT_VERSION: u32 = 1;
+        pub const LAYOUT_VERSION: u32 = 2;
         /// GPUs are the atomic agent. Without it, every atomic and signal-add goes through the
         /// ring, even to oneself.
         pub const GPU_ATOMICS: u32 = 1;
@@ -77,7 +77,7 @@ shared! {
         pub struct Scratch {
             pub next_ticket: u64,
             pub after_next_ticket: [u64; 15],
-            /// A value that [`super::Control::consumed`] has had.
+            /// The highest value of [`super::Control::consumed`] that a thread has seen.
             pub consumed: u64,
             /// A value that [`super::Control::completed`] has had.
             pub completed: u64,

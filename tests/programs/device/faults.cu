@@ -34,6 +34,7 @@ __global__ void bad_call(int which, char *heap, char *outside, int pe) {
     case 14: nvshmem_int_sum_reduce(world, ints, (int *)outside, 4); break;
     case 15: nvshmem_fcollectmem(world, end - 40, outside, 32); break;
     case 16: nvshmem_putmem(heap, nullptr, 22, pe); break;
+    case 17: nvshmem_getmem(end, heap, 24, pe); break;
   }
 }
 

@@ -26,6 +26,28 @@ fn every_call_has_a_row_for_each_size_on_each_transport() {
 }
 
 #[test]
+fn device_calls_have_rows_where_there_are_gpus() {
+    for (transport, pes) in [("shm", "1"), ("shm", "3"), ("tcp", "2")] {
+        let job = Job::symheap(BRIEFLY).args(["--json", "--emulate-gpu", "--only", "device"]);
+        let job = job.args(["-n", pes]).env("SYMHEAP_TRANSPORT", transport);
+        // Too small for the widest window.
+        let report = report(&job.env("SYMHEAP_HEAP_SIZE", "2M").passes());
+        let rows = report["results"].as_array().unwrap();
+        let count = |call: &str| rows.iter().filter(|row| row["call"] == call).count();
+        assert!(rows.iter().all(|row| row["group"] == "device"));
+        assert_eq!(
+            ["put+quiet", "put_nbi", "get", "get_nbi"].map(count),
+            [5; 4]
+        );
+        assert_eq!(["p", "fetch_add", "barrier"].map(count), [1; 3]);
+        assert_eq!(
+            count("put_signal ping-pong"),
+            if pes == "1" { 0 } else { 5 }
+        );
+    }
+}
+
+#[test]
 fn under_a_launcher_it_joins_the_job_and_prints_one_table() {
     let output = Job::new(3, symheap_tests::symheap())
         .args(BRIEFLY)

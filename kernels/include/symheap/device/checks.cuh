@@ -36,12 +36,11 @@ SYMHEAP_FAST u64 check_words(const char *call, const void *start, u64 size, u64 
   return offset;
 }
 
-// A local buffer may be anywhere, but one that starts in the heap must end there.
+// A local buffer may be anywhere, but one that starts in the heap must end there, and none may lie
+// in the internal area.
 SYMHEAP_FAST void check_local(const char *call, const void *start, u64 bytes) {
   if (!start && bytes) fail(call, FaultKind::NullBuffer, bytes, 0);
-  if (address_of(start) - symheap_state.heap < symheap_state.heap_size) {
-    check_symmetric(call, start, bytes);
-  }
+  if (in_region(start)) check_symmetric(call, start, bytes);
 }
 
 }  // namespace device

@@ -50,8 +50,8 @@ class Spin {
   SYMHEAP_FAST void pause(const char *call) {
     polls_++;
     if (polls_ < kEagerPolls) return;
-    __nanosleep(polls_ < kPollsPerCheck ? 32 : 256);
-    // The flag is across PCIe, so it is read seldom.
+    __nanosleep(polls_ < kBriskPolls ? 32 : 256);
+    // The flag is across PCIe, which a GPU full of waiting threads could fill with these reads.
     if (polls_ % kPollsPerCheck == 0 && load_relaxed(&control()->abort)) {
       fail(call, FaultKind::Aborted, 0, 0);
     }
@@ -59,7 +59,8 @@ class Spin {
 
  private:
   static constexpr u32 kEagerPolls = 8;
-  static constexpr u32 kPollsPerCheck = 128;
+  static constexpr u32 kBriskPolls = 128;
+  static constexpr u32 kPollsPerCheck = 1024;
   u32 polls_ = 0;
 };
 

@@ -12,7 +12,7 @@ using u64 = unsigned long long;
 using i32 = int;
 using i64 = long long;
 
-constexpr u32 kLayoutVersion = 1;
+constexpr u32 kLayoutVersion = 2;
 constexpr u32 kGpuAtomics = 1;
 constexpr u32 kNeedsFlush = 2;
 constexpr u32 kUsesRing = 4;

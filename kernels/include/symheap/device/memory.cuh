@@ -114,6 +114,9 @@ SYMHEAP_FAST u64 take_number(u64 *counter) {
 // __syncthreads or __syncwarp has ordered before it.
 SYMHEAP_FAST void fence_system() { asm volatile("fence.acq_rel.sys;" : : : "memory"); }
 
+// The same, and no later load overtakes an earlier store.
+SYMHEAP_FAST void fence_sequential() { asm volatile("fence.sc.sys;" : : : "memory"); }
+
 SYMHEAP_FAST void fence_compiler() { asm volatile("" : : : "memory"); }
 
 }  // namespace device

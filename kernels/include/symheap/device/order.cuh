@@ -34,7 +34,8 @@ SYMHEAP_FAST void complete_proxied() {
 
 SYMHEAP_FAST void quiet(const char *call) {
   check_bound(call);
-  fence_system();
+  // Of two PEs that each put, quiet and get, one must see the other's put. Pairs with its fence.
+  fence_sequential();
   complete_proxied();
 }
 

@@ -13,9 +13,7 @@ enum class Mode { Blocking, Nonblocking };
 
 SYMHEAP_FAST u64 local_offset(const char *buffer) { return address_of(buffer) - symheap_state.heap; }
 
-SYMHEAP_FAST bool nic_reaches(const char *buffer) {
-  return local_offset(buffer) < symheap_state.heap_size + kMaxTeams * sizeof(TeamArea);
-}
+SYMHEAP_FAST bool nic_reaches(const char *buffer) { return in_region(buffer); }
 
 // Up to 8 bytes travel in the record itself.
 template <class AnySignal>

@@ -19,9 +19,12 @@ SYMHEAP_FAST void fold_elements(ReduceOp op, char *out, const char *a, const cha
   }
 }
 
-// Works on 16 bytes at a time where the arrays allow.
-template <Scope S, ReduceOp kOp, class T>
+// Works on 16 bytes at a time where the arrays allow. The operator is a value: as a template
+// parameter it made every file that includes shmem.h instantiate hundreds of reductions.
+template <Scope S, class T>
 struct WideFold {
+  ReduceOp op;
+
   static constexpr u32 kLanes = sizeof(Wide) / sizeof(T);
   struct alignas(sizeof(Wide)) Pack { T lanes[kLanes]; };
 
@@ -33,10 +36,10 @@ struct WideFold {
       Pack left = reinterpret_cast<const Pack *>(a)[i];
       const Pack right = reinterpret_cast<const Pack *>(b)[i];
 #pragma unroll
-      for (u32 k = 0; k < kLanes; k++) left.lanes[k] = combine(kOp, left.lanes[k], right.lanes[k]);
+      for (u32 k = 0; k < kLanes; k++) left.lanes[k] = combine(op, left.lanes[k], right.lanes[k]);
       reinterpret_cast<Pack *>(out)[i] = left;
     }
-    fold_elements<S, T>(kOp, out, a, b, packs * sizeof(Pack), bytes);
+    fold_elements<S, T>(op, out, a, b, packs * sizeof(Pack), bytes);
   }
 };
 
@@ -117,16 +120,16 @@ SYMHEAP_FAST void reduce_with(const char *call, int team, void *dest, const void
   reduce_bytes<S>(call, team, in_heap(to), in_heap(from), count * size, scatter, fold);
 }
 
-template <Scope S, ReduceOp kOp, class T>
-SYMHEAP_FAST void reduce(const char *call, int team, T *dest, const T *source, size_t count) {
+template <Scope S, class T>
+SYMHEAP_FAST void reduce(const char *call, ReduceOp op, int team, T *dest, const T *source, size_t count) {
   reduce_with<S>(call, team, dest, source, count, sizeof(T), false,
-                 WideFold<S, kOp, typename Arithmetic<T>::type>());
+                 WideFold<S, typename Arithmetic<T>::type>{op});
 }
 
-template <Scope S, ReduceOp kOp, class T>
-SYMHEAP_FAST void reducescatter(const char *call, int team, T *dest, const T *source, size_t count) {
+template <Scope S, class T>
+SYMHEAP_FAST void reducescatter(const char *call, ReduceOp op, int team, T *dest, const T *source, size_t count) {
   reduce_with<S>(call, team, dest, source, count, sizeof(T), true,
-                 WideFold<S, kOp, typename Arithmetic<T>::type>());
+                 WideFold<S, typename Arithmetic<T>::type>{op});
 }
 
 }  // namespace device

@@ -28,17 +28,20 @@ SYMHEAP_FAST u64 make_head(RecordKind kind, int pe = 0, u32 size = 0) {
   return u64(u32(pe)) << kHeadPeShift | size << kHeadSizeShift | u32(kind);
 }
 
-// Reads the consumer's position across PCIe only when the GPU's copy of it says the ring is full.
+// Reads the consumer's position across PCIe only when the GPU's copy of it says the ring is full,
+// and only near the front of the queue: reads by every waiting thread would crowd out the records.
+// The copy never falls, so the first ticket without room is always among those that read.
+//
 // The slot's stores depend on these loads, and the proxy has read a slot before it frees it.
 SYMHEAP_FAST void await_slot(u64 ticket) {
+  constexpr u64 kReaders = 32;
   Spin spin;
 #pragma unroll 1
-  while (ticket >= load_relaxed_gpu(&scratch()->consumed) + kRingSlots) {
-    const u64 consumed = load_relaxed(&control()->consumed);
-    if (ticket < consumed + kRingSlots) {
-      // A racing thread may store an older position. That costs only another read.
-      store_relaxed_gpu(&scratch()->consumed, consumed);
-      return;
+  for (u64 room; ticket >= (room = load_relaxed_gpu(&scratch()->consumed) + kRingSlots);) {
+    if (ticket - room < kReaders) {
+      const u64 consumed = load_relaxed(&control()->consumed);
+      raise_relaxed_gpu(&scratch()->consumed, consumed);
+      if (ticket < consumed + kRingSlots) return;
     }
     spin.pause("a wait for room in the ring");
   }

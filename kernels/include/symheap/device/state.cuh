@@ -46,6 +46,11 @@ SYMHEAP_FAST bool job_has(u32 flag) { return (symheap_state.flags & flag) != 0; 
 // Where loads and stores reach a PE's heap, or 0. The table never changes while a kernel runs.
 SYMHEAP_FAST u64 mapped_heap(int pe) { return __ldg(at<const u64>(symheap_state.peer_heaps) + pe); }
 
+// Whether an address is in the heap, or in the internal area that follows it.
+SYMHEAP_FAST bool in_region(const void *pointer) {
+  return address_of(pointer) - symheap_state.heap < symheap_state.heap_size + kMaxTeams * sizeof(TeamArea);
+}
+
 SYMHEAP_FAST u64 lesser(u64 a, u64 b) { return a < b ? a : b; }
 
 }  // namespace device

@@ -57,16 +57,22 @@ fn calls_keep_to_their_registers_and_use_no_stack() {
     );
 
     let ptx = std::fs::read_to_string(folder.path().join("footprint.ptx")).unwrap();
-    let (_, kernel) = ptx.split_once(".entry k_putmem_block").unwrap();
-    let lines = kernel.split_once("\n}").unwrap().0.lines().map(str::trim);
-    let wide = lines.filter(|line| {
-        line.contains(".v2.u64") || line.contains(".v4.u32") || line.contains(".v2.b64")
-    });
-    let accesses: String = wide.map(|line| &line[..1]).collect();
-    assert!(
-        accesses.contains("llllssss"),
-        "the 16-byte loop is not unrolled: {accesses}"
-    );
+    let body = |kernel: &str| {
+        let (_, rest) = ptx.split_once(&format!(".entry {kernel}(")).expect(kernel);
+        rest.split_once("\n}").unwrap().0
+    };
+    for kernel in ["k_putmem_block", "k_putmem_warp", "k_getmem_block"] {
+        let wide = body(kernel).lines().map(str::trim).filter(|line| {
+            line.contains(".v2.u64") || line.contains(".v4.u32") || line.contains(".v2.b64")
+        });
+        let accesses: String = wide.map(|line| &line[..1]).collect();
+        assert!(
+            accesses.contains("llllssss"),
+            "the 16-byte loop of {kernel} is not unrolled: {accesses}"
+        );
+    }
+    // The emulator cannot tell this fence from the weaker one.
+    assert!(body("k_quiet").contains("fence.sc.sys"));
 }
 
 /// The built-in kernel holds every path of the library.
@@ -74,9 +80,13 @@ fn calls_keep_to_their_registers_and_use_no_stack() {
 fn the_builtin_kernel_assembles_as_ptx_8() {
     require!(Nvcc);
     let folder = tempfile::tempdir().unwrap();
-    for architecture in ["sm_75"].into_iter().chain(ARCHITECTURES) {
+    let command = ["sm_75"].into_iter().chain(ARCHITECTURES);
+    for (architecture, name) in command
+        .map(|each| (each, "command"))
+        .chain([("sm_75", "bench")])
+    {
         let job = Job::command(toolkit::nvcc().unwrap()).args(["-cubin", "-arch", architecture]);
-        let job = job.arg(root().join("kernels/builtin/command.ptx"));
+        let job = job.arg(root().join(format!("kernels/builtin/{name}.ptx")));
         job.arg("-o").arg(folder.path().join("out.cubin")).passes();
     }
 }

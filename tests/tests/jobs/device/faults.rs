@@ -12,7 +12,7 @@ fn faults() -> PathBuf {
 }
 
 /// In the order of `bad_call`: the call, and the value. OUTSIDE stands for an address.
-const BAD_CALLS: [(&str, &str); 17] = [
+const BAD_CALLS: [(&str, &str); 18] = [
     ("nvshmem_int_p", "PE 77 does not exist"),
     ("nvshmem_getmem", "PE -3 does not exist"),
     ("nvshmemx_putmem_block", "OUTSIDE is not symmetric"),
@@ -30,6 +30,7 @@ const BAD_CALLS: [(&str, &str); 17] = [
     ("nvshmem_int_sum_reduce", "OUTSIDE is not symmetric"),
     ("nvshmem_fcollectmem", "64 bytes at"),
     ("nvshmem_putmem", "of 22 bytes, is null"),
+    ("nvshmem_getmem", "is not symmetric"),
 ];
 
 #[test]

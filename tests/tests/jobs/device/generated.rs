@@ -1,12 +1,14 @@
 //! The checked-in files that are made from the layout and the device headers.
 
+use std::path::Path;
+
 use symheap_kernels::{Build, builtin, layout};
 use symheap_tests::{assert_generated, root, toolkit};
 use xtask::files;
 
-/// FNV-1a of all that the built-in kernel is compiled from. Comparing this, and not the PTX, keeps
+/// FNV-1a of all that a built-in module is compiled from. Comparing this, and not the PTX, keeps
 /// the test true with any version of nvcc, or none.
-fn builtin_sources_digest() -> u64 {
+fn builtin_sources_digest(source: &Path) -> u64 {
     let headers = root().join("kernels/include/symheap/device");
     let mut sources: Vec<_> = files::list(&headers)
         .unwrap()
@@ -14,7 +16,7 @@ fn builtin_sources_digest() -> u64 {
         .map(|name| headers.join(name))
         .collect();
     sources.sort();
-    sources.push(root().join("kernels/builtin/command.cu"));
+    sources.push(source.into());
     let bytes = sources.iter().flat_map(|file| files::read(file).unwrap());
     bytes.fold(0xcbf2_9ce4_8422_2325, |digest, byte| {
         (digest ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
@@ -22,10 +24,10 @@ fn builtin_sources_digest() -> u64 {
 }
 
 /// Marked as PTX 8.0, which CUDA 12.0 drivers take; `compiling` has ptxas check that claim.
-fn compile_builtin() -> String {
+fn compile_builtin(source: &Path) -> String {
     let ptx = tempfile::NamedTempFile::new().unwrap();
-    Build::new(root().join("kernels/builtin/command.cu"))
-        .nvcc(toolkit::nvcc().expect("command.ptx is stale, and remaking it needs nvcc"))
+    Build::new(source)
+        .nvcc(toolkit::nvcc().expect("built-in PTX is stale, and remaking it needs nvcc"))
         .arg("-Werror=all-warnings")
         .compile_to(&ptx)
         .unwrap();
@@ -46,15 +48,15 @@ fn generated_header_and_builtin_kernel_are_current() {
         "kernels/include/symheap/device/layout.cuh",
         &layout::c_header(),
     );
-    let heading = format!(
-        "// Generated from command.cu by `cargo xtask generate`. Do not edit. Sources: {:016x}\n",
-        builtin_sources_digest()
-    );
-    if builtin::PTX.starts_with(&heading) {
-        return;
+    for (name, ptx) in [("command", builtin::PTX), ("bench", builtin::BENCH_PTX)] {
+        let source = root().join(format!("kernels/builtin/{name}.cu"));
+        let heading = format!(
+            "// Generated from {name}.cu by `cargo xtask generate`. Do not edit. Sources: {:016x}\n",
+            builtin_sources_digest(&source)
+        );
+        if !ptx.starts_with(&heading) {
+            let text = heading + &compile_builtin(&source);
+            assert_generated(&format!("kernels/builtin/{name}.ptx"), &text);
+        }
     }
-    assert_generated(
-        "kernels/builtin/command.ptx",
-        &(heading + &compile_builtin()),
-    );
 }
