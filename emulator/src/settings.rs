@@ -43,7 +43,7 @@ impl Settings {
         ];
         Ok(Self {
             count: number("EMULATED_GPU_COUNT", 0..=4096)?.unwrap_or(8) as usize,
-            multiprocessors: number("EMULATED_GPU_SMS", 1..=1024)?.unwrap_or(4) as u32,
+            multiprocessors: number("EMULATED_GPU_SMS", 1..=1024)?.unwrap_or(16) as u32,
             peer: choice("EMULATED_GPU_PEER", &peer)?,
             rdma: choice("EMULATED_GPU_RDMA", &rdma)?,
             seed: number("EMULATED_GPU_SEED", 0..=u64::MAX)?,

@@ -22,6 +22,9 @@ const LINKS: &[(&str, &str)] = &[
     ("lib/symheap/emulator/libcuda.so", "libcuda.so.1"),
     ("lib/symheap/emulator/libcudart.so", "libcuda.so.1"),
     ("lib/symheap/emulator/libcudart_static.a", "libcuda.so.1"),
+    ("lib/symheap/emulator/libnvidia-ml.so", "libcuda.so.1"),
+    // So does the loader, in a program that plain nvcc linked with the shared runtime.
+    ("lib/symheap/emulator/libcudart.so.13", "libcuda.so.1"),
     // What `NVSHMEM_HOME` may name. Programs ask the loader for the library by its own name.
     ("nvshmem/include", "../include"),
     ("nvshmem/lib/libnvshmem_host.so", "libsymheap.so.1"),
@@ -86,7 +89,12 @@ pub(crate) fn lay_out(profile: Profile, prefix: &Path) -> Result {
     for name in files::list(&templates)? {
         let text = String::from_utf8(files::read(&templates.join(&name))?)?;
         let text = text.replace("@VERSION@", env!("CARGO_PKG_VERSION"));
-        files::write(&prefix.join(name), text.as_bytes(), DATA)?;
+        let mode = if text.starts_with("#!") {
+            PROGRAM
+        } else {
+            DATA
+        };
+        files::write(&prefix.join(name), text.as_bytes(), mode)?;
     }
     files::copy_tree(&headers(), &prefix.join("include"))?;
     for (link, original) in LINKS {

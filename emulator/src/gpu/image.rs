@@ -1,17 +1,20 @@
 //! Finds the PTX in what nvcc and NVRTC produce.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
+use std::io::Read;
 
 use super::attributes::ARCHITECTURE;
-use crate::error::{Error, Result, error, require};
+use crate::error::{Code, Error, Result, error, require};
 
 const FATBIN_MAGIC: u32 = 0xba55_ed50;
 const FATBIN_HEADER_BYTES: usize = 16;
 const WRAPPER_MAGIC: u32 = 0x4662_43b1;
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 const PTX_ENTRY: u64 = 1;
-/// An entry's flags for LZ4 and for Zstandard.
-const COMPRESSED: u64 = 0x2000 | 0x8000;
+/// An entry's flags for how it is compressed. CUDA 13 uses Zstandard unless told otherwise.
+const LZ4: u64 = 0x2000;
+const ZSTANDARD: u64 = 0x8000;
 
 /// `__fatBinC_Wrapper_t`
 #[repr(C)]
@@ -42,10 +45,16 @@ impl Image {
                     return Self(wrapper.fatbin).files();
                 }
                 let linked = (0..).map(|index| *wrapper.linked.add(index));
-                let files = linked
+                let mut files: Vec<_> = linked
                     .take_while(|fatbin| !fatbin.is_null())
-                    .map(|fatbin| Self(fatbin).files());
-                return Ok(files.collect::<Result<Vec<_>>>()?.concat());
+                    .map(|fatbin| Self(fatbin).files())
+                    .collect();
+                // Device links take in libcudadevrt, which has no PTX this old. A kernel that
+                // calls into a file left out here is refused at its launch, by name.
+                if files.iter().any(Result::is_ok) {
+                    files.retain(|file| !file.as_ref().is_err_and(|e| e.code == Code::NoBinary));
+                }
+                return Ok(files.into_iter().collect::<Result<Vec<_>>>()?.concat());
             }
             if text.starts_with(&FATBIN_MAGIC.to_le_bytes()) {
                 let len = FATBIN_HEADER_BYTES + self.0.cast::<usize>().add(1).read_unaligned();
@@ -67,7 +76,7 @@ pub fn ptx_in(bytes: &[u8]) -> Result<String> {
     let text = if bytes.starts_with(&FATBIN_MAGIC.to_le_bytes()) {
         best_entry(bytes)?
     } else {
-        bytes
+        bytes.into()
     };
     let text = String::from_utf8_lossy(text.split(|byte| *byte == 0).next().unwrap_or_default());
     require!(
@@ -87,7 +96,7 @@ fn no_ptx(cause: &str) -> Error {
 }
 
 /// The newest PTX that the device can run.
-fn best_entry(fatbin: &[u8]) -> Result<&[u8]> {
+fn best_entry(fatbin: &[u8]) -> Result<Cow<'_, [u8]>> {
     let mut rest = fatbin.get(FATBIN_HEADER_BYTES..).unwrap_or_default();
     let mut candidates = Vec::new();
     while !rest.is_empty() {
@@ -102,9 +111,19 @@ fn best_entry(fatbin: &[u8]) -> Result<&[u8]> {
         .max_by_key(|entry| entry.architecture)
     {
         None => Err(no_ptx("the fatbin has no PTX for compute_90 or older")),
-        Some(entry) if entry.flags & COMPRESSED != 0 => Err(no_ptx("the fatbin is compressed")),
-        Some(entry) => Ok(entry.payload),
+        Some(entry) if entry.flags & LZ4 != 0 => Err(no_ptx("the fatbin is compressed with LZ4")),
+        Some(entry) if entry.flags & ZSTANDARD != 0 => expand(entry.payload)
+            .map(Cow::Owned)
+            .ok_or_else(|| error!(InvalidImage, "the fatbin's compressed PTX is damaged")),
+        Some(entry) => Ok(entry.payload.into()),
     }
+}
+
+fn expand(frame: &[u8]) -> Option<Vec<u8>> {
+    let mut text = Vec::new();
+    let mut decoder = ruzstd::decoding::StreamingDecoder::new(frame).ok()?;
+    decoder.read_to_end(&mut text).ok()?;
+    Some(text)
 }
 
 struct Entry<'a> {

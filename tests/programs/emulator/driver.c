@@ -147,7 +147,7 @@ static void preconditions(void) {
     INVALID(cuLaunchKernel(function, 1, 1, 1, 1025, 1, 1, 0, 0, arguments, NULL));
     INVALID(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 64 << 10, 0, arguments, NULL));
     INVALID(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, NULL, NULL));
-    CHECK(cuLaunchCooperativeKernel(function, 17, 1, 1, 32, 1, 1, 0, 0, arguments) ==
+    CHECK(cuLaunchCooperativeKernel(function, 65, 1, 1, 32, 1, 1, 0, 0, arguments) ==
           CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
 
     CUstream stream = new_stream(0);

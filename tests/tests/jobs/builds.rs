@@ -80,11 +80,14 @@ fn arguments_reach_the_compiler_untouched() {
 fn the_emulator_takes_a_build_meant_for_hardware() {
     require!(Nvcc);
     let moved = Moved::new();
-    moved
-        .symheap("nvcc --emulate-gpu -arch=sm_80 -dc -o ring.o")
-        .arg(source("ring.cu"))
-        .passes();
-    moved.symheap("nvcc -arch sm_80 ring.o --emulate-gpu -lnvshmem_host -lnvshmem_device -lcuda -lcudart -o ring").passes();
+    // A Makefile's plain `nvcc`, with ours first on the path and the real one only behind it.
+    moved.shell(
+        r#"PATH=$NVSHMEM_HOME/../lib/symheap/emulator/bin:${NVCC%/*}:$PATH
+        unset CUDA_HOME
+        NVCC=nvcc nvcc -arch=sm_80 -dc -o ring.o "$1""#,
+        "ring.cu",
+    );
+    moved.symheap("nvcc -arch sm_80 ring.o --emulate-gpu -lnvshmem_host -lnvshmem_device -lcuda -lcudart -lnvidia-ml -o ring").passes();
     moved.symheap("run -n 2 --emulate-gpu ./ring").passes();
 }
 
@@ -95,10 +98,13 @@ fn nvshmem_home_serves_plain_nvcc() {
         r#"nvcc() {{ "$NVCC" -arch=sm_90 -rdc=true -I "$NVSHMEM_HOME/include" -L "$NVSHMEM_HOME/lib" -L {:?} "$@"; }}
         nvcc -c "$1" -o ring.o
         nvcc ring.o -lnvshmem_host -lnvshmem_device
-        nvcc ring.o -lnvshmem"#,
+        nvcc ring.o -lnvshmem -l:libcudart.so.13 -o ring"#,
         toolkit::lib().unwrap_or_default()
     );
-    Moved::new().shell(&line, "ring.cu");
+    let moved = Moved::new();
+    moved.shell(&line, "ring.cu");
+    // It has compressed PTX beside its machine code, and asks the loader for NVIDIA's runtime.
+    moved.symheap("run -n 2 --emulate-gpu ./ring").passes();
 }
 
 #[test]

@@ -62,7 +62,7 @@ fn broken_preconditions_give_the_documented_error_and_a_reason() {
         "cuMemSetAccess has not opened the mapping",
         "call cuMemUnmap first",
         "build with `symheap nvcc --emulate-gpu`",
-        "17 blocks, and 16 can be resident",
+        "65 blocks, and 64 can be resident",
         "cuArrayDestroy: CUDA_ERROR_NOT_SUPPORTED",
     ]);
 }

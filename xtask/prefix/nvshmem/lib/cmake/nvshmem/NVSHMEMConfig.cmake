@@ -4,8 +4,11 @@ include("${_symheap_home}/../lib/cmake/symheap/symheapConfig.cmake")
 set(NVSHMEM_INCLUDE_DIR "${_symheap_home}/include")
 set(NVSHMEM_LIB_DIR "${_symheap_home}/lib")
 
-# The device library is headers only, so every target is the one host library.
-foreach(_symheap_target nvshmem::nvshmem_host nvshmem::nvshmem_device nvshmem::nvshmem)
+# The device library is headers only and no launcher needs a plug-in, so every target is the one
+# host library.
+foreach(_symheap_part "" _host _device _bootstrap_uid _bootstrap_mpi _bootstrap_pmi _bootstrap_pmi2
+    _bootstrap_pmix _bootstrap_shmem)
+  set(_symheap_target nvshmem::nvshmem${_symheap_part})
   if(NOT TARGET ${_symheap_target})
     add_library(${_symheap_target} INTERFACE IMPORTED)
     set_target_properties(${_symheap_target} PROPERTIES
@@ -14,3 +17,4 @@ foreach(_symheap_target nvshmem::nvshmem_host nvshmem::nvshmem_device nvshmem::n
   endif()
 endforeach()
 unset(_symheap_home)
+unset(_symheap_target)
