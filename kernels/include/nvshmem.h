@@ -18,6 +18,12 @@ SYMHEAP_BEGIN
 #include <cuda.h>
 #include <cuda_runtime.h>
 #endif
+#ifdef __cplusplus
+#include <type_traits>
+#endif
+#if defined(__CUDACC__) && __cplusplus >= 201703L /* CUDA 13's refuses older standards */
+#include <cooperative_groups.h>
+#endif
 SYMHEAP_END
 #endif
 
@@ -34,12 +40,12 @@ SYMHEAP_END
     (NVSHMEM_VENDOR_MAJOR_VERSION * 10000 + NVSHMEM_VENDOR_MINOR_VERSION * 100 + \
      NVSHMEM_VENDOR_PATCH_VERSION)
 
-enum nvshmem_thread_support {
+typedef enum nvshmemx_thread_support {
     NVSHMEM_THREAD_SINGLE = SYMHEAP_THREAD_SINGLE,
     NVSHMEM_THREAD_FUNNELED = SYMHEAP_THREAD_FUNNELED,
     NVSHMEM_THREAD_SERIALIZED = SYMHEAP_THREAD_SERIALIZED,
     NVSHMEM_THREAD_MULTIPLE = SYMHEAP_THREAD_MULTIPLE
-};
+} nvshmemx_thread_support_t;
 
 typedef enum nvshmemx_cmp_type {
     NVSHMEM_CMP_EQ = SYMHEAP_CMP_EQ,
@@ -55,12 +61,14 @@ typedef enum nvshmemx_signal_operation {
     NVSHMEM_SIGNAL_ADD = SYMHEAP_SIGNAL_ADD
 } nvshmemx_signal_op_t;
 
-enum nvshmem_predefined_team {
+typedef enum nvshmem_predefined_team {
     NVSHMEM_TEAM_INVALID = SYMHEAP_TEAM_INVALID,
     NVSHMEM_TEAM_WORLD = SYMHEAP_TEAM_WORLD,
     NVSHMEM_TEAM_SHARED = SYMHEAP_TEAM_SHARED,
     NVSHMEMX_TEAM_NODE = SYMHEAP_TEAM_NODE
-};
+} nvshmem_team_id_t;
+
+enum { NVSHMEM_PE_INVALID = -1 };
 
 typedef symheap_team nvshmem_team_t;
 typedef symheap_team nvshmemx_team_t;

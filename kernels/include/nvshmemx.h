@@ -18,14 +18,20 @@ enum nvshmemx_status {
     NVSHMEMX_ERROR_INTERNAL
 };
 
-enum nvshmem_init_state {
+typedef enum nvshmem_init_state {
     NVSHMEM_STATUS_NOT_INITIALIZED = SYMHEAP_NOT_STARTED,
     NVSHMEM_STATUS_IS_BOOTSTRAPPED = SYMHEAP_HOST_STARTED,
     NVSHMEM_STATUS_IS_INITIALIZED = SYMHEAP_GPU_STARTED,
     NVSHMEM_STATUS_LIMITED_MPG,
     NVSHMEM_STATUS_FULL_MPG,
     NVSHMEM_STATUS_INVALID = 0x7fffffff
-};
+} nvshmemx_init_status_t;
+
+typedef enum nvshmemx_smem_amount {
+    NVSHMEMX_SMEM_RECOMMENDED,
+    NVSHMEMX_SMEM_MINIMUM,
+    NVSHMEMX_SMEM_BARRIERS_ONLY
+} nvshmemx_smem_amount_t;
 
 enum nvshmemx_init_flag {
     NVSHMEMX_INIT_WITH_MPI_COMM = SYMHEAP_INIT_WITH_MPI_COMM,
@@ -57,7 +63,16 @@ SYMHEAP_INLINE void nvshmemx_vendor_get_version_info(int *major_version, int *mi
     *patch_version = NVSHMEM_VENDOR_PATCH_VERSION;
 }
 
+/* A kernel may lend shared memory for TMA copies. Ours are loads and stores, and need none. */
+SYMHEAP_INLINE int nvshmemx_ask_smem(nvshmemx_smem_amount_t amount) {
+    (void)amount;
+    return 0;
+}
+
 #ifdef __CUDACC__
+SYMHEAP_DEVICE_INLINE void nvshmemx_give_smem(void *, size_t) {}
+SYMHEAP_DEVICE_INLINE void nvshmemx_release_smem(void) {}
+
 SYMHEAP_DEVICE_EXTENSIONS(nvshmemx)
 #ifdef SYMHEAP_HAS_HALVES
 SYMHEAP_DEVICE_HALVES_EXTENSIONS(nvshmemx)
@@ -75,6 +90,16 @@ SYMHEAP_EXTENDED_HALVES(SYMHEAP_STREAM, nvshmemx, SYMHEAP_RMA)
 #if SYMHEAP_HAS_INCLUDE(<cuda_runtime.h>)
 #include "symheap/launch.h"
 SYMHEAP_LAUNCH_API(nvshmemx)
+
+typedef struct nvshmemx_collective_launch_attr {
+    cudaLaunchConfig_t cuda_config;
+} nvshmemx_collective_launch_attr_t;
+
+SYMHEAP_HOST_INLINE int nvshmemx_collective_launch_attr(
+    const nvshmemx_collective_launch_attr_t *attr, const void *kernel, void **args) {
+    if (!attr) return NVSHMEMX_ERROR_INVALID_VALUE;
+    return symheap_launch(__func__, kernel, attr->cuda_config, args);
+}
 #endif
 
 SYMHEAP_HOST_INLINE int nvshmemx_hostlib_init_attr(unsigned int flags, nvshmemx_init_attr_t *attr) {

@@ -10,6 +10,7 @@
 #include <cuda_runtime.h>
 
 enum { SYMHEAP_LAUNCH_FAILED = 6 };
+enum { SYMHEAP_MOST_LAUNCH_ATTRIBUTES = 32 }; /* more than CUDA has kinds */
 
 SYMHEAP_HOST_INLINE int symheap_launch_status(const char *call, cudaError_t error) {
     if (error == cudaSuccess) return 0;
@@ -30,26 +31,39 @@ SYMHEAP_HOST_INLINE int symheap_resident_blocks(const char *call, const void *ke
     return symheap_launch_status(call, error);
 }
 
-/* A grid of no blocks asks for the largest that fits. */
-SYMHEAP_HOST_INLINE int symheap_launch(const char *call, const void *kernel, dim3 grid, dim3 block,
-                                       void **args, size_t shared_bytes, cudaStream_t stream) {
+/* Launches as `config` says, but cooperatively. A grid of no blocks asks for the largest that fits. */
+SYMHEAP_HOST_INLINE int symheap_launch(const char *call, const void *kernel,
+                                       cudaLaunchConfig_t config, void **args) {
+    cudaLaunchAttribute attributes[SYMHEAP_MOST_LAUNCH_ATTRIBUTES + 1];
+    unsigned int count = 1;
+    if (config.numAttrs > SYMHEAP_MOST_LAUNCH_ATTRIBUTES || (config.numAttrs && !config.attrs))
+        return symheap_launch_status(call, cudaErrorInvalidValue);
     if (symheap_prepare_launch(call) != 0) return SYMHEAP_LAUNCH_FAILED;
-    if (grid.x == 0 || grid.y == 0 || grid.z == 0) {
+    if (config.gridDim.x == 0 || config.gridDim.y == 0 || config.gridDim.z == 0) {
         int blocks = 0;
-        int status = symheap_resident_blocks(call, kernel, block, shared_bytes, &blocks);
+        int status =
+            symheap_resident_blocks(call, kernel, config.blockDim, config.dynamicSmemBytes, &blocks);
         if (status != 0) return status;
-        grid.x = (unsigned int)blocks;
-        grid.y = grid.z = 1;
+        config.gridDim.x = (unsigned int)blocks;
+        config.gridDim.y = config.gridDim.z = 1;
     }
-    return symheap_launch_status(
-        call, cudaLaunchCooperativeKernel(kernel, grid, block, args, shared_bytes, stream));
+    __builtin_memset(attributes, 0, sizeof *attributes);
+    attributes->id = cudaLaunchAttributeCooperative;
+    attributes->val.cooperative = 1;
+    for (unsigned int i = 0; i < config.numAttrs; i++) {
+        if (config.attrs[i].id != cudaLaunchAttributeCooperative) attributes[count++] = config.attrs[i];
+    }
+    config.attrs = attributes;
+    config.numAttrs = count;
+    return symheap_launch_status(call, cudaLaunchKernelExC(&config, kernel, args));
 }
 
 #define SYMHEAP_LAUNCH_API(X) \
     SYMHEAP_HOST_INLINE int X##_collective_launch(const void *kernel, dim3 grid, dim3 block, \
                                                   void **args, size_t shared_bytes, \
                                                   cudaStream_t stream) { \
-        return symheap_launch(__func__, kernel, grid, block, args, shared_bytes, stream); \
+        cudaLaunchConfig_t config = {grid, block, shared_bytes, stream, NULL, 0}; \
+        return symheap_launch(__func__, kernel, config, args); \
     } \
     SYMHEAP_HOST_INLINE int X##_collective_launch_query_gridsize( \
         const void *kernel, dim3 block, void **args, size_t shared_bytes, int *gridsize) { \

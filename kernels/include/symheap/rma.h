@@ -6,17 +6,9 @@
 
 #ifdef __CUDACC__
 SYMHEAP_BEGIN
-/*
- * NVSHMEM lets a PE `p` into its own cudaMalloc memory, and programs count on that to run their
- * halo kernel as a single-GPU reference. So the nvshmem_ names allow it; the shmem_ names do not.
- */
 template <class T>
 SYMHEAP_DEVICE_INLINE void symheap_p_in_kernel(const char *call, T *dest, T value, int pe) {
-    using namespace symheap::device;
-    const u64 offset = address_of(dest) - symheap_state.heap;
-    const bool is_private = offset >= symheap_state.heap_size + kMaxTeams * sizeof(TeamArea);
-    if (call[0] == 'n' && is_private && pe == symheap_state.my_pe && symheap_state.bound && dest &&
-        __isGlobal(dest)) {
+    if (symheap::device::is_own_private(call, dest, pe)) {
         *dest = value;
     } else {
         symheap::device::p<T>(call, dest, value, pe);

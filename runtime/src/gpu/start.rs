@@ -121,7 +121,11 @@ impl Runtime {
             .iter()
             .map(|pe| pe.default_size)
             .fold(self.committed_default, u64::min);
-        let heap_size = size::rounded(self.settings.heap_size.unwrap_or(default_size));
+        let mut heap_size = size::rounded(self.settings.heap_size.unwrap_or(default_size));
+        if self.settings.heap_size_is_for_gpu {
+            // NVSHMEM rounds up too, and programs that work out a size count on the slack.
+            heap_size = heap_size.next_multiple_of(2 << 20);
+        }
         let len = heap_size + INTERNAL_BYTES as u64;
         let uuids: Vec<Uuid> = all.iter().map(|pe| pe.uuid).collect();
 

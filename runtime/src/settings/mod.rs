@@ -435,6 +435,17 @@ mod tests {
             (settings.transport, settings.gpu_mapping),
             (Transport::Auto, GpuMapping::OwnOnly)
         );
+        let (Settings { ibrc, .. }, _) = read(&[
+            ("NVSHMEM_HCA_LIST", "^mlx5_2:1"),
+            ("NVSHMEM_IB_GID_INDEX", "3"),
+            ("NVSHMEM_IB_SL", "5"),
+            ("NVSHMEM_IB_TRAFFIC_CLASS", "106"),
+        ]);
+        assert_eq!(
+            (ibrc.ports.as_deref(), ibrc.gid_index),
+            (Some("^mlx5_2:1"), Some(3))
+        );
+        assert_eq!((ibrc.service_level, ibrc.traffic_class), (5, 106));
     }
 
     #[test]

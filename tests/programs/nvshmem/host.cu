@@ -1,5 +1,6 @@
 // NVSHMEM's host and stream API on GPU memory, with the habits of real programs. It counts on
-// nvshmem.h for the C library and for half, as they do. A few calls use their shmem_ names.
+// nvshmem.h for the C library, half and cooperative groups, as they do. A few calls use their
+// shmem_ names.
 #include <nvshmem.h>
 #include <shmemx.h>
 
@@ -20,11 +21,14 @@ static void fill(int *on_gpu, int count, int first) {
 }
 
 static void start() {
-  setenv("NVSHMEM_SYMMETRIC_SIZE", "4M", 1);
+  setenv("NVSHMEM_SYMMETRIC_SIZE", "3000001", 1);
   setenv("NVSHMEM_NO_SUCH_SETTING", "1", 1);
   CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_NOT_INITIALIZED);
-  nvshmem_init();
-  CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
+  int provided = -1, queried = -1;
+  CHECK(nvshmem_init_thread(NVSHMEM_THREAD_MULTIPLE, &provided) == 0);
+  nvshmem_query_thread(&queried);
+  CHECK(provided == NVSHMEM_THREAD_MULTIPLE && queried == provided);
+  CHECK(nvshmemx_init_status_t(nvshmemx_init_status()) == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
   me = nvshmem_my_pe(), pes = nvshmem_n_pes();
   left = (me + pes - 1) % pes, right = (me + 1) % pes;
 
@@ -34,6 +38,17 @@ static void start() {
   CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   CHECK(nvshmem_malloc(8 << 20) == nullptr);
   CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_IS_INITIALIZED);
+
+  // More than was asked for, but within NVSHMEM's rounding.
+  void *aligned = nvshmem_align(4096, 7 << 19);
+  CHECK(aligned && uintptr_t(aligned) % 4096 == 0);
+  nvshmem_free(aligned);
+
+  int major, minor, patch;
+  nvshmem_info_get_version(&major, &minor);
+  CHECK(major == NVSHMEM_MAJOR_VERSION && minor == NVSHMEM_MINOR_VERSION);
+  nvshmemx_vendor_get_version_info(&major, &minor, &patch);
+  CHECK(major * 10000 + minor * 100 + patch == NVSHMEM_VENDOR_VERSION);
 }
 
 static void host_calls(int *cells, int *unregistered, uint64_t *signal) {
@@ -141,14 +156,40 @@ static void signal_from_a_later_kernel(int *cells, int *unregistered, uint64_t *
   CHECK(blocks > 0 && fetch(sum) == 100 * me + 32 + blocks * (100 * left + 31));
 }
 
+// A grid's sync traps unless the launch is cooperative.
+__global__ void count_blocks(int *cells) {
+  extern __shared__ char lent[];
+  nvshmemx_give_smem(lent, nvshmemx_ask_smem(NVSHMEMX_SMEM_RECOMMENDED));
+  atomicAdd(cells, 1);
+  cooperative_groups::this_grid().sync();
+  cells[1 + blockIdx.x] = cells[0];
+  nvshmemx_release_smem();
+}
+
+static void launch_with_attributes(int *cells, int *, uint64_t *) {
+  cudaLaunchAttribute priority = {};
+  priority.id = cudaLaunchAttributePriority;
+  const size_t shared_bytes = nvshmemx_ask_smem(NVSHMEMX_SMEM_RECOMMENDED);
+  const nvshmemx_collective_launch_attr_t attr = {{3, 1, shared_bytes, stream, &priority, 1}};
+  void *args[] = {&cells};
+  CHECK(!nvshmemx_collective_launch_attr(&attr, (const void *)count_blocks, args));
+  CUDA(cudaStreamSynchronize(stream));
+  CHECK(fetch(cells + 1) == 3 && fetch(cells + 3) == 3);
+}
+
+__global__ void put_block(int *dest, const int *source, int pe) {
+  nvshmemx_int_put_nbi_block(dest, source, 8, pe);
+}
+
 __global__ void store(int *dest, int pe, bool by_standard_name) {
   by_standard_name ? shmem_int_p(dest, -7, pe) : nvshmem_int_p(dest, -7, pe);
 }
 
 static void store_to_own_private_memory(int *, int *unregistered, uint64_t *) {
   store<<<1, 1, 0, stream>>>(unregistered, me, false);
+  put_block<<<1, 4, 0, stream>>>(unregistered + 8, unregistered, me);
   CUDA(cudaStreamSynchronize(stream));
-  CHECK(fetch(unregistered) == -7);
+  CHECK(fetch(unregistered + 8) == -7 && fetch(unregistered + 15) == 100 * me + 7);
 }
 
 __global__ void wait_for_ever(uint64_t *signal) {
@@ -163,6 +204,7 @@ static void end_while_spinning(const char *how, int *unregistered) {
   if (me == 1 && strcmp(how, "global-exit") == 0) nvshmem_global_exit(42);
   if (me == 1 && strcmp(how, "bad-pe") == 0) nvshmemx_uint64_p_on_stream(signal, 1, pes, stream);
   if (me == 1 && strcmp(how, "private-of-peer") == 0) store<<<1, 1>>>(unregistered, 0, false);
+  if (me == 1 && strcmp(how, "put-to-private-of-peer") == 0) put_block<<<1, 1>>>(unregistered, unregistered, 0);
   if (me == 1 && strcmp(how, "private-of-own") == 0) store<<<1, 1>>>(unregistered, 1, true);
   CUDA(cudaStreamSynchronize(stream));
 }
@@ -173,7 +215,7 @@ int main(int argc, char **argv) {
   CUDA(cudaMalloc(&unregistered, 64 * sizeof(int)));
   if (argc > 1) end_while_spinning(argv[1], unregistered);
   for (auto test : {host_calls, stream_calls, graph, signal_from_a_later_kernel,
-                    store_to_own_private_memory}) {
+                    launch_with_attributes, store_to_own_private_memory}) {
     fill(unregistered, 64, 100 * me);
     auto *cells = static_cast<int *>(shmemx_device_calloc(64, sizeof(int)));
     auto *signals = static_cast<uint64_t *>(nvshmem_calloc(2, 8));

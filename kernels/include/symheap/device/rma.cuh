@@ -34,13 +34,24 @@ SYMHEAP_FAST u64 check_transfer(const char *call, const void *remote, const void
   return target;
 }
 
+// NVSHMEM lets a PE write its own cudaMalloc memory, and programs count on that to run their halo
+// kernel as a single-GPU reference. So the nvshmem_ names allow it; the shmem_ names do not.
+SYMHEAP_FAST bool is_own_private(const char *call, const void *dest, int pe) {
+  const u64 offset = address_of(dest) - symheap_state.heap;
+  return call[0] == 'n' && offset >= symheap_state.heap_size + kMaxTeams * sizeof(TeamArea) &&
+         pe == symheap_state.my_pe && symheap_state.bound && dest && __isGlobal(dest);
+}
+
 // A group's call begins and ends by synchronising it, so any thread may have written the buffer,
 // and any may use it next.
 template <Scope S>
 SYMHEAP_FAST void put(const char *call, void *dest, const void *source, size_t count, size_t size,
                       int pe, Mode mode = Mode::Blocking) {
   const u64 bytes = total_bytes(count, size);
-  const u64 target = check_transfer(call, dest, source, bytes, pe);
+  // Own private memory is an offset from the heap like any other, if stores reach the heap.
+  const bool is_private = is_own_private(call, dest, pe) && mapped_heap(pe) == symheap_state.heap;
+  const u64 target = is_private ? address_of(dest) - symheap_state.heap
+                                : check_transfer(call, dest, source, bytes, pe);
   Group<S>::sync();  // The source is written.
   if (bytes) put_at<S>(target, static_cast<const char *>(source), bytes, pe, mode);
   Group<S>::sync();

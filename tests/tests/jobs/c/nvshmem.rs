@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use symheap_tests::Transport::{Mixed, Shm, Tcp};
 use symheap_tests::{Job, Program, Transport, prefix, require, root, toolkit};
 
 const BOTH_FINISHED: &[&str] = &["PE 0 finished", "PE 1 finished"];
@@ -27,6 +28,49 @@ fn host_and_stream_calls_work_on_gpu_memory() {
 }
 
 #[test]
+fn a_job_script_for_nvshmem_keeps_its_meaning() {
+    require!(Nvcc);
+    let job = host_api(2).env("SYMHEAP_STATS", "1");
+    let records = |job: &Job| job.passes().stats()[0].count("ring_records");
+    assert_eq!(records(&job), 0);
+    let job = job
+        .env("NVSHMEM_DISABLE_P2P", "1")
+        .env("NVSHMEM_REMOTE_TRANSPORT", "none")
+        .env("NVSHMEM_IB_ENABLE_IBGDA", "1")
+        .env("NVSHMEM_BOOTSTRAP", "PMI");
+    assert!(records(&job) > 0);
+    let output = job.env("NVSHMEM_DEBUG", "INFO").passes();
+    output.says(&["info: PE 1"]);
+}
+
+/// Runs an example on each path at its default size, and on weak memory with `small` arguments.
+fn example_passes(name: &str, small: [&str; 2], verdict: &str) {
+    let program = Program::cuda(root().join(format!("examples/{name}/{name}.cu")));
+    let program = program.args(["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]);
+    let program = program.build();
+    for (pes, transport) in [(1, Shm), (4, Shm), (3, Tcp), (5, Mixed)] {
+        let job = Job::new(pes, &program).emulate_gpu().transport(transport);
+        let job = job.env("SYMHEAP_HEAP_SIZE", "16M");
+        job.passes().says(&[verdict]);
+        let job = job.env("EMULATED_GPU_SEED", pes.to_string()).args(small);
+        job.passes().says(&[verdict]);
+    }
+}
+
+#[test]
+fn the_ring_all_reduce_example_sums_right() {
+    require!(Nvcc);
+    // With 4 PEs or more, some chunks are empty.
+    example_passes("allreduce", ["13", "5"], "every sum is right");
+}
+
+#[test]
+fn the_experts_example_mixes_uneven_batches() {
+    require!(Nvcc);
+    example_passes("moe", ["5", "6"], "every token is right");
+}
+
+#[test]
 fn a_spinning_kernel_does_not_hold_a_job_that_ends() {
     require!(Nvcc);
     let output = host_api(2).arg("global-exit").output();
@@ -36,10 +80,11 @@ fn a_spinning_kernel_does_not_hold_a_job_that_ends() {
 }
 
 #[test]
-fn only_nvshmem_p_to_oneself_may_name_private_memory() {
+fn only_nvshmem_puts_to_oneself_may_name_private_memory() {
     require!(Nvcc);
     for (case, call) in [
         ("private-of-peer", ": nvshmem_int_p "),
+        ("put-to-private-of-peer", ": nvshmemx_int_put_nbi_block "),
         ("private-of-own", ": shmem_int_p "),
     ] {
         host_api(2).arg(case).fails().says(&[call, "not symmetric"]);
