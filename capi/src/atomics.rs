@@ -9,52 +9,66 @@ use crate::convert::unknown;
 use crate::job::run;
 
 #[inline(always)]
+fn parse(op: c_int, width: u64, [operand, compare]: [u64; 2]) -> Option<Atomic> {
+    let op = match op {
+        0 => AtomicOp::Fetch,
+        1 => AtomicOp::Swap,
+        2 => AtomicOp::CompareSwap,
+        3 => AtomicOp::Add,
+        4 => AtomicOp::And,
+        5 => AtomicOp::Or,
+        6 => AtomicOp::Xor,
+        _ => return None,
+    };
+    let width = match width {
+        4 => Width::Bits32,
+        8 => Width::Bits64,
+        _ => return None,
+    };
+    Some(Atomic {
+        op,
+        width,
+        operand,
+        compare,
+    })
+}
+
+#[inline(always)]
 fn apply(
     call: Call,
     context: Context,
     op: c_int,
     dest: u64,
     width: u64,
-    [operand, compare]: [u64; 2],
+    values: [u64; 2],
+    pe: c_int,
+    fetch: bool,
+) -> u64 {
+    if let Some(runtime) = context.plain_runtime()
+        && let Some(atomic) = parse(op, width, values)
+        && let Some(old) = runtime.atomic_on_mapped(dest, atomic, pe)
+    {
+        return old;
+    }
+    apply_checked(call, context, op, dest, width, values, pe, fetch)
+}
+
+#[inline(never)]
+fn apply_checked(
+    call: Call,
+    context: Context,
+    op: c_int,
+    dest: u64,
+    width: u64,
+    values: [u64; 2],
     pe: c_int,
     fetch: bool,
 ) -> u64 {
     run(call, |runtime| {
-        let op = match op {
-            0 => AtomicOp::Fetch,
-            1 => AtomicOp::Swap,
-            2 => AtomicOp::CompareSwap,
-            3 => AtomicOp::Add,
-            4 => AtomicOp::And,
-            5 => AtomicOp::Or,
-            6 => AtomicOp::Xor,
-            _ => return Err(unknown(runtime, call, op, "an atomic operation")),
-        };
-        let width = match width {
-            4 => Width::Bits32,
-            8 => Width::Bits64,
-            _ => {
-                return Err(unknown(
-                    runtime,
-                    call,
-                    width as c_int,
-                    "the width of an atomic",
-                ));
-            }
-        };
-        let atomic = Atomic {
-            op,
-            width,
-            operand,
-            compare,
-        };
-        runtime.atomic(
-            call,
-            dest,
-            atomic,
-            context.target(runtime, call, pe)?,
-            fetch,
-        )
+        let what = || format!("an atomic operation on {width} bytes");
+        let atomic = parse(op, width, values).ok_or_else(|| unknown(runtime, call, op, &what()))?;
+        let pe = context.target(runtime, call, pe)?;
+        runtime.atomic(call, dest, atomic, pe, fetch)
     })
 }
 

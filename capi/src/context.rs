@@ -7,7 +7,7 @@ use symheap::Result;
 use symheap::internal::{Call, Runtime, TEAM_INVALID, TEAM_WORLD};
 
 use crate::convert::{Out, answer};
-use crate::job::run;
+use crate::job::{current, run};
 
 /// A pointer to C, but it points nowhere: a serial number above a team. So it needs no freeing,
 /// and a stale one does no harm.
@@ -33,6 +33,12 @@ impl Context {
             Self(handle) if handle >> 63 == 1 => handle as i32,
             _ => TEAM_INVALID,
         }
+    }
+
+    /// The runtime, if it is there and this context numbers PEs as it does.
+    #[inline(always)]
+    pub fn plain_runtime<'a>(self) -> Option<&'a Runtime> {
+        current().filter(|_| self == Self::DEFAULT)
     }
 
     /// The world's number for this context's `pe`.

@@ -22,26 +22,42 @@ extern "C" fn symheap_p(call: Call, context: Context, dest: u64, bits: u64, widt
 }
 
 macro_rules! contiguous {
-    ($($name:ident: $method:ident, $mode:ident;)*) => {$(
+    ($($name:ident: $word:ident, $method:ident, $mode:ident;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(
             call: Call, context: Context, dest: u64, source: u64, count: u64, width: u64, pe: c_int,
         ) {
-            run(call, |runtime| {
-                let pe = context.target(runtime, call, pe)?;
-                let len = bytes(runtime, call, count, width)?;
-                // SAFETY: the caller vouches for the local buffer.
-                unsafe { runtime.$method(call, dest, source, len, pe, Mode::$mode) }
-            })
+            /// Apart, and with the same arguments, so that the way here is a jump.
+            #[inline(never)]
+            unsafe extern "C" fn general(
+                call: Call, context: Context, dest: u64, source: u64, count: u64, width: u64, pe: c_int,
+            ) {
+                run(call, |runtime| {
+                    let pe = context.target(runtime, call, pe)?;
+                    let len = bytes(runtime, call, count, width)?;
+                    // SAFETY: the caller vouches for the local buffer.
+                    unsafe { runtime.$method(call, dest, source, len, pe, Mode::$mode) }
+                })
+            }
+            // SAFETY: the caller vouches for the local buffer.
+            unsafe {
+                if (count | width) < 16
+                    && let Some(runtime) = context.plain_runtime()
+                    && runtime.$word(dest, source, count * width, pe)
+                {
+                    return;
+                }
+                general(call, context, dest, source, count, width, pe)
+            }
         }
     )*};
 }
 
 contiguous! {
-    symheap_put: put, Blocking;
-    symheap_put_nbi: put, NonBlocking;
-    symheap_get: get, Blocking;
-    symheap_get_nbi: get, NonBlocking;
+    symheap_put: put_word, put, Blocking;
+    symheap_put_nbi: put_word, put, NonBlocking;
+    symheap_get: get_word, get, Blocking;
+    symheap_get_nbi: get_word, get, NonBlocking;
 }
 
 macro_rules! strided {

@@ -51,14 +51,20 @@ impl Runtime {
         pe: i32,
         fetch: bool,
     ) -> Result<u64> {
-        let size = atomic.width.bytes();
-        match self.direct(dest, size, pe) {
-            Some(word) if dest & (size - 1) == 0 && !self.host.fabric.nic_atomics => {
-                // SAFETY: the word is mapped and aligned, and CPUs are its agent.
-                Ok(unsafe { cpu::atomic(word, atomic) })
-            }
-            _ => self.atomic_checked(call, dest, atomic, pe, fetch),
+        match self.atomic_on_mapped(dest, atomic, pe) {
+            Some(old) => Ok(old),
+            None => self.atomic_checked(call, dest, atomic, pe, fetch),
         }
+    }
+
+    /// Does the atomic if it is one instruction of this CPU. As [`Self::put_word`], it calls nothing.
+    #[inline(always)]
+    pub fn atomic_on_mapped(&self, dest: u64, atomic: Atomic, pe: i32) -> Option<u64> {
+        let size = atomic.width.bytes();
+        let word = self.direct(dest, size, pe)?;
+        // SAFETY: the word is mapped and aligned, and CPUs are its agent.
+        let apply = || unsafe { cpu::atomic(word, atomic) };
+        (dest & (size - 1) == 0 && !self.host.fabric.nic_atomics).then(apply)
     }
 
     #[inline(never)]

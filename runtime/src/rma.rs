@@ -44,6 +44,33 @@ impl Runtime {
             .then(|| base + (address - heap.start))
     }
 
+    /// Does a put if it is one store to mapped memory, and says whether it was. This calls nothing,
+    /// so a caller that tries it first saves no registers.
+    ///
+    /// # Safety
+    /// `source` must be readable.
+    #[inline(always)]
+    pub unsafe fn put_word(&self, dest: u64, source: u64, len: u64, pe: i32) -> bool {
+        let Some(to) = self.direct(dest, len, pe) else {
+            return false;
+        };
+        // SAFETY: `direct` checked the target, and the caller vouches for the source.
+        source != 0 && unsafe { cpu::copy_word(to, source, len as usize) }
+    }
+
+    /// As [`Self::put_word`], for a get.
+    ///
+    /// # Safety
+    /// `dest` must be writable.
+    #[inline(always)]
+    pub unsafe fn get_word(&self, dest: u64, source: u64, len: u64, pe: i32) -> bool {
+        let Some(from) = self.direct(source, len, pe) else {
+            return false;
+        };
+        // SAFETY: `direct` checked the source, and the caller vouches for `dest`.
+        dest != 0 && unsafe { cpu::copy_word(dest, from, len as usize) }
+    }
+
     /// Copies `len` bytes to `pe`.
     ///
     /// # Safety

@@ -14,7 +14,7 @@ use crate::{Atomic, AtomicOp, Width};
 ///
 /// # Safety
 /// `address` must be writable for the atomic's width, and aligned to it.
-#[inline]
+#[inline(always)]
 pub unsafe fn atomic(address: u64, atomic: Atomic) -> u64 {
     // Sequentially consistent, so that locks built from these exclude each other.
     macro_rules! apply {
@@ -66,18 +66,50 @@ pub unsafe fn store(address: u64, value: u64, len: u8) {
     }
 }
 
+/// Copies `len` bytes if they are a word of 4 or 8 that is aligned on both sides. It calls nothing.
+///
+/// # Safety
+/// As [`copy`].
+#[inline(always)]
+pub unsafe fn copy_word(to: u64, from: u64, len: usize) -> bool {
+    macro_rules! move_aligned {
+        ($cell:ty) => {
+            (to | from).is_multiple_of(size_of::<$cell>() as u64) && {
+                // Only a relaxed load is allowed on read-only memory. The fence makes it acquire.
+                let value = (*(from as *const $cell)).load(Relaxed);
+                fence(Acquire);
+                <$cell>::from_ptr(to as _).store(value, Release);
+                true
+            }
+        };
+    }
+    // SAFETY: the caller vouches for both ranges, and they are checked to be aligned.
+    unsafe { len == 8 && move_aligned!(AtomicU64) || len == 4 && move_aligned!(AtomicU32) }
+}
+
 /// Copies `len` bytes; the ranges may overlap. A word of 1, 2, 4 or 8 bytes is moved whole on
 /// each side where it is aligned.
 ///
 /// # Safety
 /// `from` must be readable and `to` writable for `len` bytes.
-#[inline]
+#[inline(always)]
 pub unsafe fn copy(to: u64, from: u64, len: usize) {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe {
+        if len > 8 {
+            copy_bytes(to, from, len);
+        } else if !copy_word(to, from, len) {
+            copy_short(to, from, len);
+        }
+    }
+}
+
+unsafe fn copy_short(to: u64, from: u64, len: usize) {
     macro_rules! move_word {
         ($cell:ty, $word:ty) => {{
             const SIZE: u64 = size_of::<$word>() as u64;
             let value = if from.is_multiple_of(SIZE) {
-                // Only a relaxed load is allowed on read-only memory. The fence makes it acquire.
+                // As in `copy_word`.
                 (*(from as *const $cell)).load(Relaxed)
             } else {
                 let mut value: $word = 0;
