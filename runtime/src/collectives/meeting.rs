@@ -22,6 +22,7 @@ pub(crate) struct Channels {
     pub(super) serial: AtomicBool,
 }
 
+const CACHE_LINE: usize = 64;
 const ACTIVE_SETS: usize = MAX_TEAMS;
 
 /// A thread holds its group's channel for the whole of a call.
@@ -193,10 +194,13 @@ impl Meeting<'_> {
         work: impl FnOnce(&mut Self, &mut [u8]) -> T,
     ) -> T {
         let mut buffer = std::mem::take(&mut self.channel.buffer);
-        if buffer.len() < len {
-            buffer.resize(len, 0);
+        if buffer.len() < len + CACHE_LINE {
+            buffer.resize(len + CACHE_LINE, 0);
         }
-        let result = work(self, &mut buffer[..len]);
+        // Some processors copy many times slower between addresses that are a few bytes from the
+        // same place in their pages, as malloc's and the heap's would be.
+        let start = buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        let result = work(self, &mut buffer[start..][..len]);
         self.channel.buffer = buffer;
         result
     }

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use symheap_kernels::layout::{Command, CommandKind, ReduceOp};
+use symheap_transports::cpu;
 
 use super::element::Combine;
 use super::movement::share;
@@ -210,8 +211,14 @@ impl Meeting<'_> {
             .next_multiple_of(TILE)
             .max(TILE)
             .min(range.len().max(1));
-        let folded = self.with_buffer(TILE + unmapped.len() * window, |meeting, buffer| {
-            let (tile, fetched) = buffer.split_at_mut(TILE);
+        // A wrong program's put may race with the reduction, so no slice may cover a source.
+        // SAFETY: it is given only mapped parts of the array, which is in bounds on every PE.
+        let snapshot = |address, into: &mut [u8]| unsafe {
+            cpu::copy(into.as_mut_ptr() as u64, address, into.len())
+        };
+        let folded = self.with_buffer(2 * TILE + unmapped.len() * window, |meeting, buffer| {
+            let (tile, rest) = buffer.split_at_mut(TILE);
+            let (next, fetched) = rest.split_at_mut(TILE);
             for start in range.clone().step_by(window) {
                 let len = window.min(range.end - start);
                 for (copy, &&pe) in fetched.chunks_mut(window).zip(&unmapped) {
@@ -233,14 +240,16 @@ impl Meeting<'_> {
                     let tile = &mut tile[..TILE.min(len - offset)];
                     let mut copies = fetched.chunks(window);
                     for (index, &pe) in pes.iter().enumerate() {
-                        let operand = match runtime
-                            .mapped_at(operands.from.plus((start + offset) as u64), pe)
-                        {
-                            // SAFETY: the array is in bounds on every PE, and nobody may write this
-                            // part of it between the exchanges that open and close the call.
-                            Some(address) => unsafe {
-                                std::slice::from_raw_parts(address as *const u8, tile.len())
-                            },
+                        let place = operands.from.plus((start + offset) as u64);
+                        let operand = match runtime.mapped_at(place, pe) {
+                            Some(address) if index == 0 => {
+                                snapshot(address, tile);
+                                continue;
+                            }
+                            Some(address) => {
+                                snapshot(address, &mut next[..tile.len()]);
+                                &next[..tile.len()]
+                            }
                             None => &copies.next().expect("each unmapped member has a copy")
                                 [offset..][..tile.len()],
                         };
