@@ -18,7 +18,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use super::engine::Engine;
 use crate::{Error, FailureSink};
 
-/// Callers count as gone after this long.
+/// Callers count as gone after this long, or after half a nap if that is longer.
 const ABSENCE: Duration = Duration::from_micros(100);
 /// Naps double from `ABSENCE` up to this, which bounds the delay when callers stop.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
@@ -94,8 +94,8 @@ impl Shared {
         self.attended.store(time.as_nanos() as u64, Relaxed);
     }
 
-    fn is_attended(&self) -> bool {
-        self.now() < Duration::from_nanos(self.attended.load(Relaxed)) + ABSENCE
+    fn was_attended(&self, within: Duration) -> bool {
+        self.now() < Duration::from_nanos(self.attended.load(Relaxed)) + within
     }
 
     /// Drives the engine for a waiting caller, unless another is at it. True if there was work.
@@ -106,7 +106,7 @@ impl Shared {
         }
         let worked = self.try_lock().is_some_and(|mut engine| {
             // A caller that comes only now and then must see every socket each time.
-            let worked = match self.is_attended() {
+            let worked = match self.was_attended(ABSENCE) {
                 true => engine.drive_briefly(),
                 false => engine.drive(),
             };
@@ -130,7 +130,8 @@ impl Shared {
         // Pairs with the release in `Progress::drop`.
         while !self.stopping.load(Acquire) {
             let since_tick = self.now() - last_tick;
-            let is_attended = self.is_attended();
+            // Judged before driving, which may itself keep a caller from its core.
+            let is_attended = self.was_attended(ABSENCE.max(nap / 2));
             // A caller that holds the lock is driving, so only a tick is worth queueing for.
             let engine = match is_attended && since_tick < TICK {
                 true => self.try_lock(),
@@ -144,7 +145,7 @@ impl Shared {
                     engine.tick(since_tick.min(2 * TICK));
                     last_tick += since_tick;
                 }
-                is_napping = self.is_attended();
+                is_napping = is_attended || self.was_attended(ABSENCE);
                 self.asleep.store(!is_napping, Relaxed);
                 self.publish(&engine);
             }
