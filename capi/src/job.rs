@@ -210,8 +210,5 @@ extern "C" fn symheap_pe_accessible(call: Call, pe: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn symheap_addr_accessible(call: Call, address: u64, pe: c_int) -> c_int {
-    let is_symmetric = run(call, |runtime| {
-        Ok(runtime.find(address, 1).is_some() || runtime.is_constant(address, 1))
-    });
-    symheap_pe_accessible(call, pe) & c_int::from(is_symmetric)
+    run(call, |runtime| runtime.is_accessible(call, address, pe)).into()
 }

@@ -62,6 +62,29 @@ fn the_host_uses_device_arrays_as_it_does_its_own() {
 }
 
 #[test]
+fn a_signal_in_host_memory_follows_a_put_to_device_memory() {
+    const LEN: usize = 1 << 20;
+    on_gpus(2, "tcp").run(|world| {
+        let (data, flags) = (world.gpu()?.alloc::<u64>(LEN)?, world.alloc::<u64>(1)?);
+        let flag = flags.atomic(0)?;
+        for round in 1..=4 {
+            if world.my_pe() == 0 {
+                let source = vec![round; LEN];
+                world.scope(|scope| {
+                    scope.put(&data, &source, 1)?;
+                    flag.signal(Signal::Set(round), 1)
+                })?;
+            } else {
+                flag.wait_until(|value| value == round)?;
+                assert_eq!(data.get_one(LEN - 1, 1)?, round);
+            }
+            world.barrier()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_stream_runs_transfers_and_collectives_in_order() {
     on_each_transport(3, |world| {
         let (me, gpu) = (world.my_pe(), world.gpu()?);

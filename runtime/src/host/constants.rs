@@ -8,7 +8,7 @@ use crate::runtime::Runtime;
 impl Runtime {
     /// Whether the range lies in the executable's read-only data.
     #[inline]
-    pub fn is_constant(&self, address: u64, len: u64) -> bool {
+    pub(crate) fn is_constant(&self, address: u64, len: u64) -> bool {
         let constants = &self.host.constants;
         len > 0 && constants.iter().any(|span| span.holds(address, len))
     }

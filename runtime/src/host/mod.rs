@@ -1,12 +1,13 @@
 //! This PE's symmetric host memory, and the paths to its peers'.
 
 mod constants;
+mod executable;
 mod static_data;
 
 use std::sync::Mutex;
 
 use symheap_transports::shm::Segment;
-use symheap_transports::{Exchange, Memory, Region, RegionId};
+use symheap_transports::{Exchange, Memory, Region, RegionId, cpu};
 
 use crate::error::Result;
 use crate::fabric::{Arena, Fabric, Network};
@@ -14,7 +15,6 @@ use crate::heap::{Allocator, host_heap_align, size};
 use crate::phase::Phase;
 use crate::place::Span;
 use crate::settings::{Settings, Transport, format_size};
-use static_data::StaticData;
 
 pub(crate) const HEAP: RegionId = 0;
 pub(crate) const STATICS: RegionId = 1;
@@ -24,6 +24,7 @@ pub(crate) struct HostMemory {
     pub heap: Span,
     pub statics: Span,
     constants: Vec<Span>,
+    fingerprint_offset: u64,
     /// Where each PE's heap is mapped in this process, or 0.
     pub peer_heaps: Box<[u64]>,
     pub all_mapped: bool,
@@ -51,17 +52,18 @@ impl HostMemory {
             None if uses_ibrc => committed_default,
             None => size::DEFAULT,
         });
-        let len = heap_size + crate::collectives::internal_bytes(phase.n_pes());
+        let fingerprint_offset = heap_size + crate::collectives::internal_bytes(phase.n_pes());
+        let len = fingerprint_offset + executable::ROOM;
         let own =
             Segment::create("symheap-heap", len, host_heap_align(heap_size)).map_err(broken)?;
         let heap = Span {
             start: own.address(),
             len: heap_size,
         };
-        let StaticData {
-            writable: statics,
-            constants,
-        } = with_statics.then(static_data::find).unwrap_or_default();
+        let data = with_statics.then(static_data::find).unwrap_or_default();
+        // SAFETY: the word is in the new segment. The barrier that ends init publishes it.
+        unsafe { cpu::store(heap.start + fingerprint_offset, data.fingerprint(), 8) };
+        let (statics, constants) = (data.writable, data.constants);
 
         let mut peer_heaps = vec![0; phase.n_pes() as usize].into_boxed_slice();
         peer_heaps[phase.pe() as usize] = own.address();
@@ -124,6 +126,7 @@ impl HostMemory {
             heap,
             statics,
             constants,
+            fingerprint_offset,
             peer_heaps,
             all_mapped: networked == 0,
             uses_ibrc,

@@ -14,6 +14,17 @@ pub(super) struct StaticData {
     pub constants: Vec<Span>,
 }
 
+impl StaticData {
+    /// Made from the sizes of the segments, which separate builds of one program share.
+    pub fn fingerprint(&self) -> u64 {
+        const FNV_PRIME: u64 = 0x100_0000_01b3;
+        let sizes = self.constants.iter().map(|span| span.len);
+        sizes.fold(self.writable.len, |hash, size| {
+            hash.wrapping_mul(FNV_PRIME) ^ size
+        })
+    }
+}
+
 pub(super) fn find() -> StaticData {
     extern "C" fn first_object(info: *mut dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and `found` is the value below.

@@ -126,6 +126,13 @@ int main(int argc, char **argv) {
         others_never_return();
         shmem_long_p(&never, 1, -1);
     }
+    /* PE 1 runs no_header.c. */
+    CASE("two-programs") {
+        CHECK(shmem_addr_accessible(&counter, 2 - me) && !shmem_addr_accessible(&counter, 1));
+        shmem_barrier_all();
+        shmem_finalize();
+        return 0;
+    }
     CASE("fork") forks();
     CASE("busy") busy();
     CASE("full-heap") full_heap();

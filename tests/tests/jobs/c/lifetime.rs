@@ -80,6 +80,17 @@ fn a_full_heap_gives_null_and_the_job_goes_on() {
 }
 
 #[test]
+fn static_data_is_symmetric_only_within_one_program() {
+    for transport in [Transport::Shm, Transport::Tcp] {
+        let job = job(3, "two-programs").transport(transport);
+        job.env("OTHER", Program::c("c/no_header.c").build())
+            .on_each_pe(r#"[ $pe != 1 ] || exec "$OTHER""#)
+            .passes()
+            .says(&["PE 1 of 3"]);
+    }
+}
+
+#[test]
 fn init_nests_and_works_after_finalize() {
     for transport in [Transport::Shm, Transport::Tcp] {
         let job = job(3, "init-again").transport(transport);

@@ -114,3 +114,10 @@ fn collectives_that_differ_are_an_error_and_no_deadlock() {
         }
     }
 }
+
+#[test]
+fn heap_sizes_that_differ_are_named_at_start_up() {
+    let job =
+        job("none", Transport::Shm).on_each_pe(r#"[ $pe = 0 ] || export SYMHEAP_HEAP_SIZE=3M"#);
+    assert_refused(job.output(), &["PE 0", "2MiB", "PE 1", "3MiB"]);
+}
