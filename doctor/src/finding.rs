@@ -21,7 +21,7 @@ pub struct Finding {
     pub status: Status,
     pub host: String,
     pub evidence: String,
-    /// Empty if there is nothing to do.
+    /// One line for each step or choice. Empty if there is nothing to do.
     pub advice: String,
 }
 

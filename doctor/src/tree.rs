@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 /// The kernel's symbol table, the largest text that is read, has about 20 MB.
 const TEXT_LIMIT: u64 = 64 << 20;
 const LINK_LIMIT: u32 = 40;
+/// A read that is given less than this is never said to have stalled.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a batch of reads may stand still before more threads go past the stuck ones.
+const OVERTAKE: Duration = Duration::from_millis(50);
 
 /// Why a file gave nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +60,10 @@ pub(crate) struct Files {
 }
 
 impl Files {
+    fn is_this_machine(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
     /// `path` with its links followed as if the root were `/`.
     pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let parts = |path: &Path| -> VecDeque<OsString> {
@@ -89,6 +97,10 @@ impl Files {
     }
 
     fn real(&self, path: &str) -> io::Result<PathBuf> {
+        // The kernel follows links much sooner, and a GID table can have a thousand files.
+        if self.is_this_machine() {
+            return Ok(self.root.join(path));
+        }
         Ok(self.root.join(self.resolve(path)?))
     }
 
@@ -122,40 +134,75 @@ impl Files {
         names
     }
 
+    /// The folders in `path`, without links to folders.
+    pub fn folders(&self, path: &str) -> Vec<String> {
+        let entries = self.real(path).and_then(fs::read_dir).into_iter();
+        (entries.flatten().flatten())
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+            .collect()
+    }
+
     pub fn metadata(&self, path: &str) -> io::Result<fs::Metadata> {
         fs::metadata(self.real(path)?)
     }
 
     /// The last part of what the link at `path` says, whether or not that exists.
-    pub fn link_name(&self, path: &str) -> Option<String> {
+    fn link_name(&self, path: &str) -> Option<String> {
         let (directory, name) = path.rsplit_once('/')?;
         let target = fs::read_link(self.real(directory).ok()?.join(name)).ok()?;
         Some(target.file_name()?.to_string_lossy().into_owned())
     }
 }
 
-/// [`Files`] under a deadline.
+/// [`Files`] under a deadline. Its atomics publish nothing but themselves.
 pub(crate) struct Tree {
-    pub files: Files,
+    files: Files,
     deadline: Instant,
     patience: Duration,
     stalls: AtomicU32,
+    has_gaps: AtomicBool,
 }
 
 impl Tree {
-    pub fn new(root: &Path, limit: Duration) -> Self {
+    pub fn new(root: &Path, deadline: Instant) -> Self {
         Self {
             files: Files {
                 root: root.to_owned(),
             },
-            deadline: Instant::now() + limit,
-            patience: limit * 2 / 7,
+            deadline,
+            patience: deadline.saturating_duration_since(Instant::now()) * 2 / 7,
             stalls: AtomicU32::new(0),
+            has_gaps: AtomicBool::new(false),
         }
     }
 
     pub fn is_this_machine(&self) -> bool {
-        self.files.root == Path::new("/")
+        self.files.is_this_machine()
+    }
+
+    /// Whether something may seem absent only because there was no time to look.
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps.load(Ordering::Relaxed)
+    }
+
+    /// Each stall shortens the next wait, so that a few of them leave time for the rest.
+    fn patience(&self) -> Duration {
+        (self.patience / (1 + self.stalls.load(Ordering::Relaxed))).max(LEAST_PATIENCE)
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    fn give_up(&self, has_stalled: bool) -> Unread {
+        if has_stalled {
+            self.stalls.fetch_add(1, Ordering::Relaxed);
+            Unread::Stalled
+        } else {
+            self.has_gaps.store(true, Ordering::Relaxed);
+            Unread::OutOfTime
+        }
     }
 
     /// Runs `work` on a thread of its own, which is left behind if it blocks: no signal
@@ -164,22 +211,68 @@ impl Tree {
         &self,
         work: impl FnOnce(&Files) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Unread> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return Err(Unread::OutOfTime);
-        }
-        // Each stall shortens the next wait, so that a few of them leave time for the rest.
-        let patience = self.patience / (1 + self.stalls.load(Ordering::Relaxed)).min(4);
+        let (left, patience) = (self.time_left(), self.patience());
         let (files, (answer, answered)) = (self.files.clone(), mpsc::channel());
-        thread::Builder::new().spawn(move || answer.send(work(&files)))?;
+        let work = move || answer.send(work(&files));
+        if left.is_zero() || thread::Builder::new().spawn(work).is_err() {
+            return Err(self.give_up(false));
+        }
         match answered.recv_timeout(patience.min(left)) {
             Ok(result) => Ok(result?),
-            Err(_) if left < patience => Err(Unread::OutOfTime),
-            Err(_) => {
-                self.stalls.fetch_add(1, Ordering::Relaxed);
-                Err(Unread::Stalled)
-            }
+            Err(_) => Err(self.give_up(left >= patience)),
         }
+    }
+
+    /// Reads many files on one thread, or on more once it sticks, so that a read that never
+    /// returns costs only its own answer.
+    pub fn texts(&self, paths: impl IntoIterator<Item = String>) -> Vec<Result<String, Unread>> {
+        let paths: Arc<[String]> = paths.into_iter().collect();
+        let (next, (answer, answered)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
+        let add_reader = || {
+            let (files, paths) = (self.files.clone(), paths.clone());
+            let (next, answer) = (next.clone(), answer.clone());
+            let take = move || next.fetch_add(1, Ordering::Relaxed);
+            let read = move || {
+                std::iter::repeat_with(take)
+                    .map_while(|index| Some((index, files.text(paths.get(index)?))))
+                    .try_for_each(|text| answer.send(text))
+            };
+            thread::Builder::new().spawn(read).is_ok()
+        };
+        let mut texts = vec![None; paths.len()];
+        let (mut missing, mut readers, mut has_stalled) = (paths.len(), 0, false);
+        let (patience, mut heard) = (self.patience(), Instant::now());
+        let mut is_stuck = true;
+        while missing > 0 && !has_stalled && !self.time_left().is_zero() {
+            if is_stuck && next.load(Ordering::Relaxed) < paths.len() {
+                let more = readers.clamp(1, missing);
+                readers += (0..more).filter(|_| add_reader()).count();
+                heard = Instant::now();
+            }
+            is_stuck = match answered.recv_timeout(OVERTAKE) {
+                Ok((index, text)) => {
+                    texts[index] = Some(text.map_err(Unread::from));
+                    (missing, heard) = (missing - 1, Instant::now());
+                    false
+                }
+                Err(_) => true,
+            };
+            has_stalled = heard.elapsed() >= patience;
+        }
+        let unread = (missing > 0).then(|| self.give_up(has_stalled));
+        (texts.into_iter())
+            .filter_map(|text| text.or(unread.clone().map(Err)))
+            .collect()
+    }
+
+    /// The files of these `names` in `folder`.
+    pub fn attributes<const N: usize>(
+        &self,
+        folder: &str,
+        names: [&str; N],
+    ) -> [Result<String, Unread>; N] {
+        let texts = self.texts(names.map(|name| format!("{folder}/{name}")));
+        std::array::from_fn(|index| texts[index].clone())
     }
 
     pub fn text(&self, path: impl Into<String>) -> Result<String, Unread> {
@@ -187,15 +280,28 @@ impl Tree {
         self.guard(move |files| files.text(&path))
     }
 
+    /// For `work` that opens no file. What it fails to find counts as absent.
+    pub fn look<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Files) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let found = self.guard(move |files| Ok(work(files)));
+        found.map_err(|_| self.give_up(false)).ok().flatten()
+    }
+
     pub fn list(&self, path: impl Into<String>) -> Vec<String> {
         let path = path.into();
-        self.guard(move |files| Ok(files.list(&path)))
+        self.look(move |files| Some(files.list(&path)))
             .unwrap_or_default()
     }
 
     pub fn exists(&self, path: impl Into<String>) -> bool {
         let path = path.into();
-        self.guard(move |files| files.resolve(path)).is_ok()
+        self.look(move |files| files.resolve(path).ok()).is_some()
+    }
+
+    pub fn link_name(&self, path: String) -> Option<String> {
+        self.look(move |files| files.link_name(&path))
     }
 }
 

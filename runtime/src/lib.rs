@@ -86,7 +86,7 @@ pub mod internal {
 
     pub mod diagnosis {
         pub use crate::diagnosis::{
-            Host, Path, Placement, Reach, Report, examine_job, examine_trees, has_gpu,
+            Host, Path, Placement, Reach, Report, examine_job, examine_trees, has_gpu, name_hosts,
         };
     }
 

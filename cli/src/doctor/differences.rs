@@ -45,6 +45,7 @@ fn set(values: impl IntoIterator<Item = String>) -> String {
 fn memlock(machine: &Machine) -> String {
     match machine.process.memlock {
         Ok((_, u64::MAX)) => "unlimited".into(),
+        Ok((_, hard)) if hard >= 1 << 20 => format!("{} MiB", hard >> 20),
         Ok((_, hard)) => format!("{} KiB", hard >> 10),
         Err(_) => "unknown".into(),
     }

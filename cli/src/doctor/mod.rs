@@ -1,11 +1,11 @@
 //! `symheap doctor`: says why jobs will not start, and what to do.
 
+mod detach;
 mod differences;
 mod text;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use serde_json::json;
 use symheap::internal::diagnosis::{Report, examine_job, examine_trees};
@@ -33,13 +33,24 @@ pub fn main(args: Args) -> crate::Outcome {
         )
         .into());
     }
+    detach::run(|| match examine(&args) {
+        Ok(has_failure) => has_failure.into(),
+        Err(error) => {
+            eprintln!("symheap: {error}");
+            1
+        }
+    })
+}
+
+/// Prints the report, if this process has one, and says whether any finding is a failure.
+fn examine(args: &Args) -> Result<bool, Box<dyn std::error::Error>> {
     let report = if args.root.is_empty() {
         examine_job()?
     } else {
         Some(examine_trees(&args.root))
     };
     let Some(report) = report else {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(false);
     };
     let mut out = std::io::stdout().lock();
     let coloured =
@@ -53,13 +64,7 @@ pub fn main(args: Args) -> crate::Outcome {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => return Err(error.into()),
         _ => {}
     }
-    let has_failure = report
-        .findings
-        .iter()
-        .any(|finding| finding.status == Status::Fail);
-    // A probe may be stuck inside a library, whose exit handlers would wait for it.
-    // SAFETY: `_exit` only ends the process, and the output is flushed.
-    unsafe { nix::libc::_exit(has_failure.into()) }
+    Ok(report.findings.iter().any(|it| it.status == Status::Fail))
 }
 
 fn to_json(report: &Report) -> serde_json::Value {

@@ -1,7 +1,7 @@
 //! The report for people: problems first, and equal findings on one line.
 
-use symheap::internal::diagnosis::{Placement, Reach, Report};
-use symheap_doctor::Status;
+use symheap::internal::diagnosis::{Placement, Reach, Report, name_hosts};
+use symheap_doctor::{Finding, Machine, Status};
 
 use super::differences::{self, fold};
 
@@ -9,6 +9,7 @@ pub fn render(report: &Report, coloured: bool) -> String {
     let page = Page { report, coloured };
     let sections = [
         page.findings(),
+        page.hardware(),
         page.reach(),
         page.differences(),
         page.placements(),
@@ -30,6 +31,9 @@ pub fn cell(reach: &Reach) -> &'static str {
         Reach::Failed(_) => "FAIL",
     }
 }
+
+/// A finding's check, evidence and advice.
+type Said<'a> = (&'a str, String, &'a str);
 
 struct Page<'a> {
     report: &'a Report,
@@ -59,74 +63,91 @@ impl Page<'_> {
         match self.report.hosts.len() {
             1 => String::new(),
             all if all == hosts.len() => format!(" on all {all} hosts"),
-            _ => format!(" on {}", hosts.join(", ")),
+            _ => format!(" on {}", name_hosts(hosts)),
         }
+    }
+
+    /// The findings with `status`, each with the hosts that share it.
+    fn folded(&self, status: Status) -> Vec<(Said<'_>, Vec<String>)> {
+        let with_status = self.report.findings.iter().filter(|it| it.status == status);
+        fold(with_status.map(|finding: &Finding| {
+            // Evidence that names no host but its own is the same evidence.
+            let others = self.report.hosts.iter().map(|host| &host.machine.host);
+            let mut others = others.filter(|host| **host != finding.host);
+            let evidence = if others.any(|host| finding.evidence.contains(host)) {
+                finding.evidence.clone()
+            } else {
+                let own = format!(" on {} ", finding.host);
+                finding.evidence.replace(&own, " on this host ")
+            };
+            let key = (finding.check.as_str(), evidence, finding.advice.as_str());
+            (key, finding.host.clone())
+        }))
     }
 
     fn findings(&self) -> String {
-        let with = |status| {
-            self.report
-                .findings
-                .iter()
-                .filter(move |finding| finding.status == status)
-        };
         let mut text = String::new();
-        for status in [Status::Fail, Status::Warn, Status::Unknown] {
-            // Evidence that names only its own host is the same evidence.
-            let keys = with(status).map(|finding| {
-                (
-                    (
-                        &finding.check,
-                        finding
-                            .evidence
-                            .replace(&format!(" {} ", finding.host), " this host "),
-                        &finding.advice,
-                    ),
-                    finding.host.clone(),
-                )
-            });
-            for ((check, evidence, advice), hosts) in fold(keys) {
-                text += &format!(
-                    "{} {}{}: {evidence}\n",
-                    self.label(status),
-                    self.paint("1", check),
-                    self.on(&hosts)
-                );
+        let mut clean: Vec<&str> = Vec::new();
+        for status in [Status::Fail, Status::Warn, Status::Unknown, Status::Ok] {
+            for ((check, evidence, advice), hosts) in self.folded(status) {
+                if status == Status::Ok && !check.starts_with("try-") {
+                    let mut all = self.report.findings.iter().filter(|it| it.check == check);
+                    if all.all(|it| it.status == Status::Ok) && !clean.contains(&check) {
+                        clean.push(check);
+                    }
+                    continue;
+                }
+                let (label, check) = (self.label(status), self.paint("1", check));
+                text += &format!("{label} {check}{}: {evidence}\n", self.on(&hosts));
                 if !advice.is_empty() {
-                    text += &format!("        -> {advice}\n");
+                    text += &format!("        -> {}\n", advice.replace('\n', "\n           "));
                 }
             }
         }
-        for ((check, evidence), hosts) in fold(
-            with(Status::Ok)
-                .filter(|finding| finding.check.starts_with("try-"))
-                .map(|finding| ((&finding.check, &finding.evidence), finding.host.clone())),
-        ) {
-            text += &format!(
-                "{} {check}{}: {evidence}\n",
-                self.label(Status::Ok),
-                self.on(&hosts)
-            );
+        if !clean.is_empty() {
+            text += &format!("{} {}\n", self.label(Status::Ok), clean.join(", "));
         }
-        let is_clean = |check: &&str| {
-            !check.starts_with("try-")
-                && self
-                    .report
-                    .findings
-                    .iter()
-                    .all(|finding| finding.check != *check || finding.status == Status::Ok)
+        text
+    }
+
+    /// Absent hardware passes every check, so the report has to say what there is.
+    fn hardware(&self) -> String {
+        let describe = |machine: &Machine| {
+            let models = machine.gpus.iter().map(|gpu| gpu.model.as_deref());
+            let gpus = counted(models.map(|model| model.unwrap_or("NVIDIA GPU").to_owned()));
+            let ports = machine.active_ports();
+            let ports = counted(ports.map(|it| format!("{} at {}", it.link_layer, it.rate)));
+            let no_port = match machine.adapters.is_empty() {
+                true => "no RDMA adapter",
+                false => "no active RDMA port",
+            };
+            let gpus = gpus.unwrap_or("no NVIDIA GPU".into());
+            format!("{gpus}; {}", ports.unwrap_or(no_port.into()))
         };
-        let mut clean: Vec<&str> = with(Status::Ok)
-            .map(|finding| finding.check.as_str())
-            .filter(is_clean)
-            .collect();
-        clean.dedup();
-        text + &format!("{} {}\n", self.label(Status::Ok), clean.join(", "))
+        let machines = self.report.hosts.iter().map(|host| &host.machine);
+        let line = |(what, hosts): (String, Vec<String>)| {
+            format!(
+                "{}{}: {what}\n",
+                self.paint("1", "Hardware"),
+                self.on(&hosts)
+            )
+        };
+        let kinds = fold(machines.map(|machine| (describe(machine), machine.host.clone())));
+        kinds.into_iter().map(line).collect()
     }
 
     fn reach(&self) -> String {
-        if self.report.reach.is_empty() {
+        /// A larger matrix is shown only if its cells differ.
+        const MOST_HOSTS: usize = 16;
+        let title = self.paint("1", "A write between each pair of hosts");
+        let Some(first) = self.report.reach.first().and_then(|row| row.get(1)) else {
             return String::new();
+        };
+        let mut cells = self.report.reach.iter().flatten();
+        if self.report.reach.len() > MOST_HOSTS
+            && cells.all(|it| *it == Reach::Itself || cell(it) == cell(first))
+        {
+            return format!("{title}: {} for all of them\n", cell(first));
         }
         let head = std::iter::once(String::new())
             .chain((0..self.report.reach.len()).map(|index| index.to_string()))
@@ -137,11 +158,8 @@ impl Page<'_> {
                 .chain(row.iter().map(|reach| cell(reach).to_owned()))
                 .collect()
         });
-        format!(
-            "{}\n{}",
-            self.paint("1", "A write between each pair of hosts"),
-            table(std::iter::once(head).chain(rows).collect())
-        )
+        let table = table(std::iter::once(head).chain(rows).collect());
+        format!("{title}\n{table}")
     }
 
     fn differences(&self) -> String {
@@ -155,7 +173,7 @@ impl Page<'_> {
                         String::new()
                     },
                     value.value,
-                    value.hosts.join(", "),
+                    name_hosts(&value.hosts),
                 ]);
             }
         }
@@ -171,52 +189,16 @@ impl Page<'_> {
     }
 
     fn placements(&self) -> String {
-        let host_table = |pes: &[Placement]| {
-            let ports = pes[0].distances.iter().map(|(port, _)| port.clone());
-            let head = ["local PE".to_owned(), "GPU".to_owned()]
-                .into_iter()
-                .chain(ports)
-                .chain(["gets".to_owned()])
-                .collect();
-            let row = |(index, pe): (usize, &Placement)| {
-                let distances = pe.distances.iter().map(|(_, distance)| distance.clone());
-                [index.to_string(), pe.gpu.clone().unwrap_or("none".into())]
-                    .into_iter()
-                    .chain(distances)
-                    .chain([pe.port.clone().unwrap_or("no port".into())])
-                    .collect()
-            };
-            (
-                table(
-                    std::iter::once(head)
-                        .chain(pes.iter().enumerate().map(row))
-                        .collect(),
-                ),
-                pes[0].host.clone(),
-            )
-        };
-        let hosts = self
-            .report
-            .placements
-            .chunk_by(|a, b| a.host == b.host)
-            .filter(|pes| !pes[0].distances.is_empty());
+        let hosts = self.report.placements.chunk_by(|a, b| a.host == b.host);
+        let tables = hosts
+            .filter(|pes| !pes[0].distances.is_empty())
+            .map(|pes| (placement_table(pes), pes[0].host.clone()));
         let section = |(table, hosts): (String, Vec<String>)| {
-            format!(
-                "{}\n{table}",
-                self.paint(
-                    "1",
-                    &format!(
-                        "PCI distance from GPU to port, and the port that each PE gets{}",
-                        self.on(&hosts)
-                    )
-                )
-            )
+            let title = format!("The port that each PE gets{}", self.on(&hosts));
+            format!("{}\n{table}", self.paint("1", &title))
         };
-        fold(hosts.map(host_table))
-            .into_iter()
-            .map(section)
-            .collect::<Vec<_>>()
-            .join("\n")
+        let sections: Vec<String> = fold(tables).into_iter().map(section).collect();
+        sections.join("\n")
     }
 
     fn path(&self) -> String {
@@ -233,17 +215,43 @@ impl Page<'_> {
     }
 
     fn summary(&self) -> String {
-        let count = |status| {
-            self.report
-                .findings
-                .iter()
-                .filter(|finding| finding.status == status)
-                .count()
-        };
+        let count = |status| self.folded(status).len();
         match (count(Status::Fail), count(Status::Warn)) {
             (0, 0) => "No problem found.\n".into(),
             (failures, warnings) => format!("Failures: {failures}. Warnings: {warnings}.\n"),
         }
+    }
+}
+
+/// Such as `2 x A100, 1 x T4`. `None` if there is nothing to count.
+fn counted(things: impl Iterator<Item = String>) -> Option<String> {
+    let kinds = fold(things.map(|thing| (thing, String::new()))).into_iter();
+    let kinds = kinds.map(|(thing, all)| format!("{} x {thing}", all.len()));
+    kinds.reduce(|all, next| format!("{all}, {next}"))
+}
+
+/// One host's PEs. With GPUs, it has the PCI distance to each port, and a key.
+fn placement_table(pes: &[Placement]) -> String {
+    let has_gpus = pes[0].gpu.is_some();
+    let mut head = vec!["local PE".to_owned(), "port".to_owned()];
+    if has_gpus {
+        head.push("GPU".into());
+        head.extend(pes[0].distances.iter().map(|it| it.port.clone()));
+    }
+    let (mut rows, mut key) = (vec![head], Vec::new());
+    for (index, pe) in pes.iter().enumerate() {
+        let mut row = vec![index.to_string(), pe.port.clone().unwrap_or("none".into())];
+        row.extend(pe.gpu.clone());
+        for nearness in pe.distances.iter().filter(|_| has_gpus) {
+            row.push(nearness.code.into());
+            let entry = format!("{} = {}", nearness.code, nearness.distance);
+            key.extend((!key.contains(&entry)).then_some(entry));
+        }
+        rows.push(row);
+    }
+    match has_gpus {
+        true => format!("{}  PCI distance: {}\n", table(rows), key.join(", ")),
+        false => table(rows),
     }
 }
 

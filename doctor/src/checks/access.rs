@@ -1,6 +1,7 @@
 //! What the job's own process is allowed to do.
 
 use super::{Job, NO_ADAPTER, Verdict, list, ok, or_ok, size, unknown, verdict};
+use crate::machine::Node;
 use crate::tree::version_numbers;
 use crate::{Machine, Status};
 
@@ -22,43 +23,50 @@ pub(super) fn device_nodes(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
             "On the host, run: modprobe ib_uverbs",
         ));
     }
-    let verbs = machine.adapters.iter().filter_map(|adapter| {
-        Some((
-            format!("/dev/infiniband/{}", adapter.verbs_node.as_ref()?),
-            adapter.name.clone(),
-        ))
-    });
+    let verbs: Vec<_> = (machine.adapters.iter())
+        .filter_map(|adapter| Some((adapter.node_path()?, adapter.name.clone())))
+        .collect();
     let remedy = if machine.in_container {
         "Pass the devices in: docker run --device /dev/infiniband"
     } else {
         "Have udev make them: udevadm trigger --action=add --subsystem-match=infiniband_verbs"
     };
-    problems.extend(judge_nodes(machine, verbs.collect(), remedy));
+    let folder = (machine.nodes.iter()).find(|node| node.is_folder);
+    match folder.filter(|folder| machine.process.can_open(folder) == Some(false)) {
+        Some(folder) if !verbs.is_empty() => {
+            let nodes = list(verbs.iter().map(|(path, name)| format!("{path} ({name})")));
+            let evidence = format!(
+                "{} cannot enter {} ({}), and so cannot open {nodes}",
+                user(machine),
+                folder.path,
+                permissions(folder),
+            );
+            let advice = format!("Run: chmod 755 {}", folder.path);
+            problems.push(verdict(Status::Fail, evidence, advice));
+        }
+        _ => problems.extend(judge_nodes(machine, &verbs, Share::All, remedy)),
+    }
 
-    if machine.nvidia.is_some() && !machine.gpus.is_empty() {
+    if machine.nvidia.is_ok() && !machine.gpus.is_empty() {
         let remedy = if machine.in_container {
             "Pass the GPUs in: docker run --gpus all, or apptainer --nv"
         } else {
             "Have them made: nvidia-modprobe -u -c 0 && nvidia-smi"
         };
         let gpus = machine.gpus.iter().filter_map(|gpu| {
-            Some((
-                format!("/dev/nvidia{}", gpu.minor?),
-                format!("GPU {}", gpu.pci.address),
-            ))
+            let path = format!("/dev/nvidia{}", gpu.minor?);
+            Some((path, format!("GPU {}", gpu.pci.address)))
         });
-        problems.extend(judge_nodes(machine, gpus.collect(), remedy));
+        let gpus: Vec<_> = gpus.collect();
+        problems.extend(judge_nodes(machine, &gpus, Share::Some, remedy));
         // On a host, the first CUDA program loads nvidia_uvm and makes its node.
         let has_uvm = machine.in_container || machine.modules.is_loaded("nvidia_uvm");
         for path in ["/dev/nvidiactl"]
             .into_iter()
             .chain(has_uvm.then_some("/dev/nvidia-uvm"))
         {
-            problems.extend(judge_nodes(
-                machine,
-                vec![(path.to_owned(), "every GPU".to_owned())],
-                remedy,
-            ));
+            let wanted = [(path.to_owned(), "every GPU".to_owned())];
+            problems.extend(judge_nodes(machine, &wanted, Share::All, remedy));
         }
     }
     or_ok(
@@ -71,22 +79,40 @@ pub(super) fn device_nodes(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
     )
 }
 
+/// How many of a host's devices of one kind a job is usually given.
+#[derive(Clone, Copy, PartialEq)]
+enum Share {
+    All,
+    /// A container lacks the others' nodes, and under a scheduler a cgroup closes them.
+    Some,
+}
+
+fn user(machine: &Machine) -> String {
+    (machine.process.uid).map_or("this user".into(), |uid| format!("user {uid}"))
+}
+
+fn permissions(Node { mode, uid, gid, .. }: &Node) -> String {
+    format!("mode {mode:03o}, owner {uid}, group {gid}")
+}
+
 /// `wanted` has the nodes of like devices, each with its device's name.
-fn judge_nodes(machine: &Machine, wanted: Vec<(String, String)>, if_missing: &str) -> Vec<Verdict> {
+fn judge_nodes(
+    machine: &Machine,
+    wanted: &[(String, String)],
+    share: Share,
+    if_missing: &str,
+) -> Vec<Verdict> {
     let (mut missing, mut closed, mut problems) = (Vec::new(), Vec::new(), Vec::new());
-    for (path, device) in &wanted {
-        match machine
-            .nodes
-            .iter()
-            .find(|node| node.path == *path)
-            .map(|node| (node, machine.process.can_open(node)))
-        {
+    let is_open_to_all = |node: &Node| node.mode & 0o006 == 0o006;
+    for (path, device) in wanted {
+        let node = machine.nodes.iter().find(|node| node.path == *path);
+        match node.map(|node| (node, machine.process.can_open(node))) {
             None => missing.push(format!("{path} ({device})")),
             Some((node, Some(false))) => closed.push((node, device)),
-            Some((_, None)) => {
-                return unknown("/proc/self/status does not give the job's user", "");
+            Some((node, None)) if !is_open_to_all(node) => {
+                problems = unknown("/proc/self/status does not give the job's user", "");
             }
-            Some((_, Some(true))) => {}
+            Some(_) => {}
         }
     }
     let gravity = if missing.len() + closed.len() == wanted.len() {
@@ -94,45 +120,31 @@ fn judge_nodes(machine: &Machine, wanted: Vec<(String, String)>, if_missing: &st
     } else {
         Status::Warn
     };
-    // A container is often given just its share of the host's devices.
-    if !missing.is_empty() && (gravity == Status::Fail || !machine.in_container) {
-        problems.push(verdict(
-            gravity,
-            format!("missing: {}", list(missing)),
-            if_missing,
-        ));
+    if gravity == Status::Warn && share == Share::Some {
+        missing.retain(|_| !machine.in_container);
+        closed.retain(|(node, _)| !is_open_to_all(node));
     }
-    if let Some((first, _)) = closed.first() {
-        let nodes = list(closed.iter().map(|(node, device)| {
-            format!(
-                "{} ({device}; mode {:03o}, owner {}, group {})",
-                node.path, node.mode, node.uid, node.gid
-            )
-        }));
-        let paths = closed
-            .iter()
-            .map(|(node, _)| node.path.as_str())
-            .collect::<Vec<_>>()
-            .join(" ");
-        let advice = match first.mode {
-            mode if mode & 0o006 == 0o006 => {
-                "A cgroup or a security module forbids it; ask the scheduler for the device"
-                    .to_owned()
-            }
-            mode if mode & 0o060 == 0o060 && first.gid != 0 => format!(
-                "Add the user to group {}, or run: chmod 666 {paths}",
-                first.gid
-            ),
-            _ => format!("Run, and keep with a udev rule: chmod 666 {paths}"),
+    if !missing.is_empty() {
+        let evidence = format!("missing: {}", list(missing));
+        problems.push(verdict(gravity, evidence, if_missing));
+    }
+    if let Some(&(first, _)) = closed.first() {
+        let describe = |(node, device): &(&Node, &String)| {
+            format!("{} ({device}; {})", node.path, permissions(node))
         };
-        problems.push(verdict(
-            gravity,
-            format!(
-                "user {} cannot open {nodes}",
-                machine.process.uid.unwrap_or(0)
-            ),
-            advice,
-        ));
+        let paths: Vec<&str> = closed.iter().map(|(node, _)| &*node.path).collect();
+        let paths = paths.join(" ");
+        let advice = if is_open_to_all(first) {
+            "A cgroup or a security module forbids it; ask the scheduler for the device".to_owned()
+        } else if first.mode & 0o060 == 0o060 && first.gid != 0 {
+            let group = first.gid;
+            format!("Add the user to group {group}, or run: chmod 666 {paths}")
+        } else {
+            format!("Run, and keep with a udev rule: chmod 666 {paths}")
+        };
+        let nodes = list(closed.iter().map(describe));
+        let evidence = format!("{} cannot open {nodes}", user(machine));
+        problems.push(verdict(gravity, evidence, advice));
     }
     problems
 }
@@ -173,7 +185,10 @@ pub(super) fn memlock(machine: &Machine, job: &Job<'_>) -> Vec<Verdict> {
             ""
         },
     );
-    let advice = "Raise the limit where the process starts. For ssh (PAM): echo '* - memlock unlimited' > /etc/security/limits.d/memlock.conf. For slurmd: LimitMEMLOCK=infinity in its unit, and PropagateResourceLimitsExcept=MEMLOCK in slurm.conf. For a container: --ulimit memlock=-1";
+    let advice = "Raise the limit where the process starts:\n\
+        ssh (PAM): echo '* - memlock unlimited' > /etc/security/limits.d/memlock.conf\n\
+        Slurm: LimitMEMLOCK=infinity in slurmd's unit, PropagateResourceLimitsExcept=MEMLOCK in slurm.conf\n\
+        a container: docker run --ulimit memlock=-1";
     vec![verdict(Status::Fail, evidence, advice)]
 }
 

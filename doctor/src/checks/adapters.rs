@@ -43,64 +43,69 @@ pub(super) fn answers(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
     )
 }
 
+/// How an adapter fails to answer, if it does. `is_logged` says that the kernel has complained.
+fn symptom(adapter: &Adapter, is_logged: bool) -> Option<(Status, String)> {
+    let if_absent = if is_logged {
+        Status::Fail
+    } else {
+        Status::Unknown
+    };
+    let of_port = |port: &Port| {
+        let name = &port.name;
+        let (status, how) = match (&port.state, &port.stalled_file) {
+            (_, Some(file)) => {
+                let symptom = format!("the file {file} of port {name} {}", Unread::Stalled);
+                return Some((Status::Fail, symptom));
+            }
+            (Ok(state), _) if state.is_empty() => (Status::Fail, "is empty".to_owned()),
+            (Ok(_), _) => return None,
+            (Err(unread @ Unread::Failed(_)), _) => (Status::Fail, unread.to_string()),
+            (Err(Unread::Absent), _) => (if_absent, Unread::Absent.to_string()),
+            (Err(unread), _) => (Status::Unknown, unread.to_string()),
+        };
+        Some((status, format!("the state of port {name} {how}")))
+    };
+    // Software devices have no firmware. A ConnectX that has left the bus reads as all ones.
+    let is_connectx = (adapter.driver.as_ref()).is_some_and(|driver| driver.starts_with("mlx"));
+    let of_firmware = match &adapter.firmware {
+        Err(unread @ (Unread::Stalled | Unread::Failed(_))) => Some(unread.to_string()),
+        Ok(version) if is_connectx && (version.is_empty() || version.starts_with("65535.")) => {
+            Some(format!("reads as \"{version}\""))
+        }
+        _ => None,
+    };
+    let no_port = || (if_absent, format!("{} shows no port", adapter.name));
+    (of_firmware.map(|how| (Status::Fail, format!("its firmware version {how}"))))
+        .into_iter()
+        .chain(adapter.ports.is_empty().then(no_port))
+        .chain(adapter.ports.iter().filter_map(of_port))
+        .max_by_key(|(status, _)| *status)
+}
+
 fn silence(machine: &Machine, adapter: &Adapter) -> Option<Verdict> {
     let name = &adapter.name;
-    let of_port = |port: &Port| match &port.state {
-        Ok(state) if state.is_empty() => Some((
-            Status::Fail,
-            format!("the state of port {} is empty", port.name),
-        )),
-        Ok(_) if port.gids.as_ref().err() == Some(&Unread::Stalled) => Some((
-            Status::Fail,
-            format!("the GID table of port {} {}", port.name, Unread::Stalled),
-        )),
-        Ok(_) => None,
-        Err(unread @ (Unread::Denied | Unread::OutOfTime)) => Some((
-            Status::Unknown,
-            format!("the state of port {} {unread}", port.name),
-        )),
-        Err(unread) => Some((
-            Status::Fail,
-            format!("the state of port {} {unread}", port.name),
-        )),
-    };
-    let (status, symptom) = adapter
-        .ports
-        .iter()
-        .filter_map(of_port)
-        .max_by_key(|found| found.0)
-        .or_else(|| match &adapter.firmware {
-            Err(Unread::OutOfTime) if adapter.ports.is_empty() => {
-                Some((Status::Unknown, format!("{name} {}", Unread::OutOfTime)))
-            }
-            _ if adapter.ports.is_empty() => Some((Status::Fail, "it shows no port".to_owned())),
-            Err(unread @ (Unread::Stalled | Unread::Failed(_))) => {
-                Some((Status::Fail, format!("its firmware version {unread}")))
-            }
-            _ => None,
-        })?;
+    let address = adapter.pci.as_ref().map(|pci| pci.address.as_str());
+    let logged = machine.logged(&[&format!("{name}:"), "fail"]).or_else(|| {
+        let mut words = ["timeout", "health", "fail"].into_iter();
+        words.find_map(|word| machine.logged(&[address?, word]))
+    });
+    let (status, symptom) = symptom(adapter, logged.is_some())?;
     if status == Status::Unknown {
         return Some(verdict(status, symptom, ""));
     }
-    let address = adapter.pci.as_ref().map_or("", |pci| &pci.address);
-    let logged = machine.logged(&[&format!("{name}:"), "fail"]).or_else(|| {
-        ["timeout", "health", "fail"].into_iter().find_map(|word| {
-            machine
-                .logged(&[address, word])
-                .filter(|_| !address.is_empty())
-        })
-    });
     let evidence = format!(
-        "{name} is not answering its driver: {symptom}{}. ibstat calls this \"Device or resource busy\", but no process holds it",
+        "{name} is not answering its driver: {symptom}{}. ibstat calls this \"Device or resource \
+         busy\", but no process holds it",
         quoted(logged)
     );
-    Some(verdict(
-        status,
-        evidence,
-        format!(
-            "Power-cycle the host; a reboot may not reset the adapter. If it recurs, match its firmware to the driver (cat /sys/class/infiniband/{name}/fw_ver; mstflint -d {address} query), and use one set of modules, the kernel's or the vendor's"
-        ),
-    ))
+    let advice = format!(
+        "Power-cycle the host; a reboot may not reset the adapter\n\
+         If it recurs, use one set of modules, the kernel's or the vendor's, and match the \
+         firmware to that driver: mstflint -d {} query\n\
+         Until then: export SYMHEAP_HCA=^{name}",
+        address.unwrap_or(name)
+    );
+    Some(verdict(status, evidence, advice))
 }
 
 /// A fault is fatal only on a host that has no other port to use.
@@ -122,65 +127,62 @@ fn awaits_manager(port: &Port) -> bool {
 }
 
 pub(super) fn links(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
-    let judge = |port: &Port| {
-        let name = &port.name;
-        let Some(state) = port.state.as_ref().ok().filter(|state| !state.is_empty()) else {
-            return Some(verdict(
-                Status::Unknown,
-                format!("the state of port {name} cannot be read"),
-                "",
-            ));
-        };
-        if port.is_active() {
-            let is_degraded = port.is_infiniband() && port.rate.contains("(1X");
-            return is_degraded.then(|| {
-                verdict(
-                    Status::Warn,
-                    format!("port {name} is active on a single lane, at {}", port.rate),
-                    "Reseat or replace its cable, then check with: ibstat",
-                )
-            });
+    // Ports in the same trouble share a finding.
+    let mut alike: BTreeMap<(Status, String, String), Vec<&String>> = BTreeMap::new();
+    for port in machine.ports() {
+        if let Some(trouble) = link_trouble(machine, port) {
+            alike.entry(trouble).or_default().push(&port.name);
         }
-        let interface = port
-            .gids
-            .iter()
-            .flatten()
-            .find_map(|gid| gid.interface.as_deref())
-            .unwrap_or("INTERFACE");
-        let advice = match port.physical_state.as_str() {
-            _ if awaits_manager(port) => "The link is up; see subnet-manager".to_owned(),
-            _ if port.is_roce() => format!(
-                "Run: ip link set {interface} up; then check the cable and the switch. Jobs use only active ports"
-            ),
-            "Disabled" => format!(
-                "Enable it: ibportstate -C {} -D 0 enable",
-                name.replace(':', " -P ")
-            ),
-            _ => "Check the cable and the switch's port, then: ibstat. Jobs use only active ports"
-                .to_owned(),
-        };
-        Some(verdict(
-            gravity(machine),
-            format!(
-                "port {name} is {state}, not ACTIVE (physical state {})",
-                port.physical_state
-            ),
-            advice,
-        ))
-    };
+    }
+    let problems = alike.into_iter().map(|((status, state, advice), ports)| {
+        let verb = if ports.len() == 1 { "is" } else { "are" };
+        verdict(status, format!("{} {verb} {state}", list(ports)), advice)
+    });
     let active = list(
         machine
             .active_ports()
             .map(|port| format!("{} ({}, {})", port.name, port.link_layer, port.rate)),
     );
     or_ok(
-        machine.ports().filter_map(judge).collect(),
+        problems.collect(),
         if active.is_empty() {
             NO_ADAPTER.to_owned()
         } else {
             format!("active: {active}")
         },
     )
+}
+
+/// How grave it is, what the port is, and what to do.
+fn link_trouble(machine: &Machine, port: &Port) -> Option<(Status, String, String)> {
+    let Some(state) = port.state.as_ref().ok().filter(|state| !state.is_empty()) else {
+        let state = "in a state that cannot be read".to_owned();
+        return Some((Status::Unknown, state, String::new()));
+    };
+    if port.is_active() {
+        let state = format!("active on a single lane, at {}", port.rate);
+        let advice = "Reseat or replace the cable, then check with: ibstat".to_owned();
+        let is_degraded = port.is_infiniband() && port.rate.contains("(1X");
+        return is_degraded.then_some((Status::Warn, state, advice));
+    }
+    let interface = (port.gids.iter().flatten()).find_map(|gid| gid.interface.as_deref());
+    let mut advice = match (port.physical_state.as_str(), interface) {
+        _ if awaits_manager(port) => "The link is up; see subnet-manager".to_owned(),
+        (_, Some(interface)) if port.is_roce() => {
+            format!("Check the cable and the switch, and run: ip link set {interface} up")
+        }
+        ("Disabled", _) if port.is_infiniband() => {
+            let port = port.name.replace(':', " -P ");
+            format!("Enable it: ibportstate -C {port} -D 0 enable")
+        }
+        _ => "Check the cable and the switch's port, then: ibstat".to_owned(),
+    };
+    if gravity(machine) == Status::Warn && !awaits_manager(port) {
+        advice += "\nA spare port does no harm: jobs use the active ones";
+    }
+    let physical = &port.physical_state;
+    let state = format!("{state}, not ACTIVE (physical state {physical})");
+    Some((gravity(machine), state, advice))
 }
 
 pub(super) fn subnet_manager(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
@@ -199,7 +201,19 @@ pub(super) fn subnet_manager(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
         let has_infiniband = ports().any(Port::is_active);
         let evidence =
             format!("{waiting}: the link is up, but no subnet manager has set the port up");
-        problems.push(verdict(if has_infiniband { Status::Warn } else { Status::Fail }, evidence, "Run a subnet manager on the fabric, on a switch or on one host, and at most one per port: systemctl enable --now opensm"));
+        let status = if has_infiniband {
+            Status::Warn
+        } else {
+            Status::Fail
+        };
+        let advice = if machine.subnet_managers.is_empty() {
+            "Run a subnet manager on the fabric, on a switch or on one host, and at most one per \
+             port: systemctl enable --now opensm"
+        } else {
+            "Run a subnet manager on each fabric, and at most one per port. See what the opensm \
+             that runs here is doing: sminfo; tail /var/log/opensm.log"
+        };
+        problems.push(verdict(status, evidence, advice));
     }
 
     let default_guid = ports()
@@ -233,7 +247,11 @@ pub(super) fn subnet_manager(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
             .map(u32::to_string)
             .collect::<Vec<_>>()
             .join(" ");
-        problems.push(verdict(Status::Warn, evidence, format!("Run at most one per port: kill {extra}. Then find the second service that starts it: systemctl list-units 'opensm*'")));
+        let advice = format!(
+            "Run at most one subnet manager per port: kill {extra}\n\
+             Then find the second service that starts it: systemctl list-units 'opensm*'"
+        );
+        problems.push(verdict(Status::Warn, evidence, advice));
     }
     let managed = list(ports().filter(|port| port.is_active()).map(|port| {
         format!(
@@ -290,11 +308,24 @@ pub(super) fn gids(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
             format!("Give its interface an address: ip address add ADDRESS/PREFIX dev {interface}");
         let hidden = table
             .iter()
-            .find(|gid| !gid.interface_is_visible && !gid.is_link_local());
+            .find(|gid| gid.is_foreign && !gid.is_link_local());
+        let share = "Use the host's network: docker run --network host";
         let (lack, advice) = match hidden.or(table.first()) {
-            Some(gid) if !gid.interface_is_visible => (format!("its GIDs belong to {}, outside this network namespace", gid.interface.as_deref().unwrap_or("an interface")), "Use the host's network (docker run --network host), or move the interface into the container".to_owned()),
-            Some(_) => (format!("it has only link-local GIDs, since {interface} has no IP address"), give_address),
-            None if machine.in_container => ("its GID table is empty here".to_owned(), format!("Use the host's network (docker run --network host). Or: {give_address}")),
+            Some(gid) if gid.is_foreign => (
+                format!(
+                    "its GIDs belong to {}, outside this network namespace",
+                    gid.interface.as_deref().unwrap_or("an interface")
+                ),
+                format!("{share}\nOr move the interface into the container"),
+            ),
+            Some(_) => (
+                format!("it has only link-local GIDs, since {interface} has no IP address"),
+                give_address,
+            ),
+            None if machine.in_container => (
+                "its GID table is empty here".to_owned(),
+                format!("{share}\n{give_address}"),
+            ),
             None => ("its GID table is empty".to_owned(), give_address),
         };
         Some(verdict(

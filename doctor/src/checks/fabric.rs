@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Job, NO_ADAPTER, Verdict, list, ok, or_ok, verdict};
+use super::{Job, NO_ADAPTER, Verdict, list, ok, or_ok, unknown, verdict};
 use crate::machine::Port;
 use crate::{Machine, Status};
 
@@ -94,18 +94,12 @@ impl<'a> Groups<'a> {
         })
     }
 
-    /// The setting that keeps a job to the usual ports.
-    fn keep_to_usual(&self) -> String {
-        let mut labels: Vec<&String> = self
-            .groups
-            .first()
-            .into_iter()
-            .flat_map(|(_, members)| members)
-            .map(|member| &member.label)
-            .collect();
-        labels.sort();
-        labels.dedup();
-        format!("export SYMHEAP_HCA={}", list(labels).replace(' ', ""))
+    /// The setting that keeps `machine` to the usual ports. A name may mean an odd one elsewhere.
+    fn keep_to_usual(&self, machine: &Machine) -> String {
+        let usual = self.groups.iter().take(1).flat_map(|(_, members)| members);
+        let own = usual.filter(|member| std::ptr::eq(member.machine, machine));
+        let labels = list(own.map(|member| &member.label));
+        format!("export SYMHEAP_HCA={}", labels.replace(' ', ""))
     }
 }
 
@@ -147,7 +141,8 @@ pub(super) fn mtu(machine: &Machine, job: &Job<'_>) -> Vec<Verdict> {
                 ),
             )]
         }
-        _ if own.is_empty() => ok("no active RoCE port"),
+        _ if !machine.active_ports().any(Port::is_roce) => ok("no active RoCE port"),
+        _ if own.is_empty() => unknown("the MTU of no RoCE interface can be read", ""),
         _ => ok(list(
             own.iter()
                 .map(|(name, mtu)| format!("{name} has MTU {mtu}")),
@@ -181,8 +176,8 @@ pub(super) fn mismatches(machine: &Machine, job: &Job<'_>) -> Vec<Verdict> {
                 (
                     Status::Warn,
                     format!(
-                        "Keep to the ports that match: {}. Or: ",
-                        groups.keep_to_usual()
+                        "Keep to the ports that match: {}\n",
+                        groups.keep_to_usual(machine)
                     ),
                 )
             } else {
@@ -198,12 +193,14 @@ pub(super) fn mismatches(machine: &Machine, job: &Job<'_>) -> Vec<Verdict> {
     let labelled = |port: &Port, value: Option<String>| Some((port.name.clone(), value?));
     compare(
         "link layer",
-        "A PE that gets the odd port reaches nobody: ibv_modify_qp gives error 101, and a retry will not help",
+        "The two kinds cannot reach each other. symheap keeps to one; where a program mixes them, \
+         ibv_modify_qp gives error 101, and a retry will not help",
         "Give all ports one link layer, as in: mstconfig -d DEVICE set LINK_TYPE_P1=IB",
         Groups::new(job, |port| {
             labelled(
                 port,
-                Some(port.link_layer.clone()).filter(|layer| !layer.is_empty()),
+                Some(port.link_layer.clone())
+                    .filter(|layer| port.is_infiniband() || layer == "Ethernet"),
             )
         }),
     );
@@ -263,7 +260,12 @@ pub(super) fn mismatches(machine: &Machine, job: &Job<'_>) -> Vec<Verdict> {
                     .iter()
                     .any(|member| std::ptr::eq(member.machine, machine)) =>
             {
-                problems.push(verdict(Status::Fail, format!("{} have only the limited P_Key {keys}, and limited members of a partition cannot talk to each other", groups.name(members)), advice));
+                let evidence = format!(
+                    "{} have only the limited P_Key {keys}, and limited members of a partition \
+                     cannot talk to each other",
+                    groups.name(members)
+                );
+                problems.push(verdict(Status::Fail, evidence, advice));
             }
             _ => compare(
                 "partition (P_Key)",
@@ -295,7 +297,7 @@ fn families(port: &Port) -> [bool; 2] {
     })
 }
 
-/// Two ports talk if they share a partition and one of them is a full member.
+/// A limited member cannot even reach itself, so start-up wants full members only.
 fn shares_partition(job: &Job<'_>) -> bool {
     const FULL: u16 = 0x8000;
     let tables: Vec<&Vec<u16>> = job
@@ -305,10 +307,7 @@ fn shares_partition(job: &Job<'_>) -> bool {
         .filter(|port| port.is_infiniband() && !port.pkeys.is_empty())
         .map(|port| &port.pkeys)
         .collect();
-    let serves_all = |&key: &u16| {
-        let limited = tables.iter().filter(|table| !table.contains(&(key | FULL)));
-        limited.clone().count() <= 1 && limited.clone().all(|table| table.contains(&(key & !FULL)))
-    };
+    let serves_all = |key: &u16| key & FULL != 0 && tables.iter().all(|it| it.contains(key));
     tables
         .first()
         .is_none_or(|first| first.iter().any(serves_all))

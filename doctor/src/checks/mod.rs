@@ -8,6 +8,7 @@ mod modules;
 mod pci;
 mod provider;
 
+use crate::machine::Part;
 use crate::{Finding, Machine, Status};
 
 /// A finding without its check and host.
@@ -77,43 +78,57 @@ struct Job<'a> {
 
 type Check = fn(&Machine, &Job<'_>) -> Vec<Verdict>;
 
-const CHECKS: [(&str, Check); 16] = [
-    ("gpu-driver", gpu::driver),
-    ("peer-memory", gpu::peer_memory),
-    ("modules", modules::check),
-    ("provider", provider::check),
-    ("device-access", access::device_nodes),
-    ("adapter", adapters::answers),
-    ("port", adapters::links),
-    ("subnet-manager", adapters::subnet_manager),
-    ("gid", adapters::gids),
-    ("mtu", fabric::mtu),
-    ("memlock", access::memlock),
-    ("bar1", gpu::bar1),
-    ("fabric", fabric::mismatches),
-    ("acs", pci::acs),
-    ("iommu", pci::iommu),
-    ("fork-safety", access::fork_safety),
-];
+/// Each with the parts of a machine that it reads.
+const CHECKS: [(&str, Check, &[Part]); 16] = {
+    use Part::*;
+    [
+        ("gpu-driver", gpu::driver, &[Gpus, Libraries]),
+        ("peer-memory", gpu::peer_memory, &[Gpus, Adapters, Modules]),
+        ("modules", modules::check, &[Gpus, Adapters, Modules]),
+        ("provider", provider::check, &[Adapters, Libraries]),
+        (
+            "device-access",
+            access::device_nodes,
+            &[Gpus, Adapters, Process],
+        ),
+        ("adapter", adapters::answers, &[Adapters]),
+        ("port", adapters::links, &[Adapters]),
+        (
+            "subnet-manager",
+            adapters::subnet_manager,
+            &[Adapters, SubnetManagers],
+        ),
+        ("gid", adapters::gids, &[Adapters]),
+        ("mtu", fabric::mtu, &[Adapters]),
+        ("memlock", access::memlock, &[Adapters, Process]),
+        ("bar1", gpu::bar1, &[Gpus, Adapters]),
+        ("fabric", fabric::mismatches, &[Adapters]),
+        ("acs", pci::acs, &[Gpus, Adapters]),
+        ("iommu", pci::iommu, &[Gpus, Adapters]),
+        ("fork-safety", access::fork_safety, &[Adapters]),
+    ]
+};
 
 /// Runs every check on every host, for a job whose heaps have `heap_bytes` each.
 pub fn diagnose(hosts: &[Machine], heap_bytes: u64) -> Vec<Finding> {
     let job = Job { hosts, heap_bytes };
     let mut findings = Vec::new();
-    for (name, check) in CHECKS {
+    for (name, check, parts) in CHECKS {
         for machine in hosts {
-            let finding = |Verdict {
-                               status,
-                               evidence,
-                               advice,
-                           }| Finding {
-                check: name.into(),
-                status,
-                host: machine.host.clone(),
-                evidence,
-                advice,
+            // An adapter that stalls is the likeliest reason for running out of time.
+            let is_stall = name == "adapter" && machine.ports().any(|it| it.stalled_file.is_some());
+            let verdicts = if !is_stall && parts.iter().any(|it| machine.unfinished.contains(it)) {
+                unknown("its files could not all be read in time", "")
+            } else {
+                check(machine, &job)
             };
-            findings.extend(check(machine, &job).into_iter().map(finding));
+            findings.extend(verdicts.into_iter().map(|verdict| Finding {
+                check: name.into(),
+                status: verdict.status,
+                host: machine.host.clone(),
+                evidence: verdict.evidence,
+                advice: verdict.advice,
+            }));
         }
     }
     findings

@@ -1,5 +1,7 @@
 //! Kernel modules that cannot load.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{Job, Verdict, list, ok, or_ok, quoted, unknown, verdict};
 use crate::machine::{InstalledModule, Modules};
 use crate::{Machine, Status};
@@ -17,27 +19,22 @@ const REFUSALS: [&str; 8] = [
 ];
 
 pub(super) fn check(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
-    if machine.gpus.is_empty() && machine.adapters.is_empty() && machine.idle_controllers.is_empty()
-    {
+    if machine.gpus.is_empty() && !has_rdma_hardware(machine) {
         return ok("no GPU or RDMA hardware needs a module");
     }
     let mut problems = stubs(machine);
-    if problems.is_empty() {
-        problems.extend(
-            machine
-                .modules
-                .installed
-                .iter()
-                .flatten()
-                .filter_map(|module| unloadable(machine, module)),
-        );
-    }
-    if problems.is_empty() {
-        problems.extend(refusals(machine));
-    }
+    let has_stub = !problems.is_empty();
+    let installed = machine.modules.installed.iter().flatten();
+    let in_files = installed.filter_map(|it| Some((it.name.clone(), unloadable(machine, it)?)));
+    // A module's file says more than the log does, so it comes last and wins.
+    let by_module: BTreeMap<String, Verdict> = refusals(machine).chain(in_files).collect();
+    // With a stub in the way, peer memory fails in many ways, and has one cure.
+    let others =
+        (by_module.into_iter()).filter(|(name, _)| !(has_stub && Modules::is_peer_memory(name)));
+    problems.extend(others.map(|(_, verdict)| verdict));
     match &machine.modules.installed {
         Err(unread) if problems.is_empty() => unknown(
-            format!("/lib/modules/{}/modules.dep {unread}", machine.kernel),
+            format!("modules.dep in /lib/modules/{} {unread}", machine.kernel),
             if machine.in_container {
                 "Run symheap doctor on the host too"
             } else {
@@ -51,6 +48,24 @@ pub(super) fn check(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
     }
 }
 
+/// A ConnectX on Ethernet shows only by its network driver, if its RDMA driver did not load.
+fn has_rdma_hardware(machine: &Machine) -> bool {
+    !machine.adapters.is_empty()
+        || !machine.idle_controllers.is_empty()
+        || machine.modules.is_loaded("mlx5_core")
+}
+
+/// Of "A: exports duplicate symbol nvidia_p2p_... (owned by B)", the one that is not the driver.
+fn logged_stub(line: &str) -> Option<String> {
+    let (refused, rest) = line.split_once(": exports duplicate symbol nvidia_p2p_")?;
+    let owner = rest.rsplit_once("owned by ").map(|(_, owner)| owner);
+    [refused.rsplit(' ').next(), owner]
+        .into_iter()
+        .flatten()
+        .map(|name| name.trim_end_matches(')').replace('-', "_"))
+        .find(|name| !Modules::is_gpu_driver(name))
+}
+
 /// A module is a stub if it stands in for the GPU driver's symbols and is not that driver.
 fn is_stub(modules: &Modules, name: &str) -> bool {
     name == "nv_p2p_dummy"
@@ -62,17 +77,30 @@ fn is_stub(modules: &Modules, name: &str) -> bool {
 fn stubs(machine: &Machine) -> Vec<Verdict> {
     let modules = &machine.modules;
     let installed = || modules.installed.iter().flatten();
-    let mut names: Vec<&String> = installed()
+    let mut names: BTreeSet<String> = installed()
         .flat_map(|module| module.needs.iter().chain([&module.name]))
         .chain(modules.loaded.keys())
         .chain(&modules.p2p_owners)
+        .filter(|name| is_stub(modules, name))
+        .cloned()
         .collect();
-    names.retain(|name| is_stub(modules, name));
-    names.sort();
-    names.dedup();
+    // With the module tree in sight and nothing in it that needs the stub, it has been removed.
+    let may_remain = |name: &String| {
+        modules.installed.is_err() || installed().any(|module| module.needs.contains(name))
+    };
+    if modules.peer_memory_client().is_none() {
+        let logged = machine
+            .log
+            .iter()
+            .flatten()
+            .filter_map(|it| logged_stub(it));
+        names.extend(logged.filter(may_remain));
+    }
     let peer_memory = installed()
         .find(|module| Modules::is_peer_memory(&module.name))
-        .map_or("nvidia-peermem", |module| &module.name);
+        .map(|module| module.name.as_str())
+        .or(refusal_of(machine, "nv_peer_mem").map(|_| "nv_peer_mem"))
+        .unwrap_or("nvidia-peermem");
     let reload = format!("depmod -a && modprobe {peer_memory}");
     let judge = |name: &String| {
         let users: Vec<&String> = installed()
@@ -90,21 +118,23 @@ fn stubs(machine: &Machine) -> Vec<Verdict> {
             String::new()
         };
         let (what, advice) = match installed().find(|module| module.name == *name) {
-            Some(stub) if stub.file_exists => (
-                stub.file.clone(),
-                format!(
-                    "Move the stub out of the module tree, and load peer memory again: {unload}mv {} /root/ && {reload}",
-                    stub.file
-                ),
-            ),
+            Some(stub) if stub.file_exists || stub.renamed_to.is_some() => {
+                let file = stub.renamed_to.as_ref().unwrap_or(&stub.file);
+                let advice = format!(
+                    "Move the stub out of the module tree, and load peer memory again:\n\
+                     {unload}mv {file} /root/ && {reload}"
+                );
+                (file.clone(), advice)
+            }
             Some(stub) => (
                 format!("{}, gone but still in modules.dep,", stub.file),
                 format!("Run: {unload}{reload}"),
             ),
             None => (
-                format!("{name} ({}.ko)", name.replace('_', "-")),
+                format!("{}.ko", name.replace('_', "-")),
                 format!(
-                    "Move its file, which `modinfo -n {name}` shows, out of the module tree, then run: {unload}{reload}"
+                    "On the host, move the stub out of the module tree, and load peer memory again:\n\
+                     {unload}mv $(modinfo -n {name}) /root/ && {reload}"
                 ),
             ),
         };
@@ -128,7 +158,7 @@ fn stubs(machine: &Machine) -> Vec<Verdict> {
             advice,
         )
     };
-    names.into_iter().map(judge).collect()
+    names.iter().map(judge).collect()
 }
 
 /// Whether a job would use `name` if it were loaded.
@@ -139,7 +169,8 @@ fn is_missed(machine: &Machine, name: &str) -> bool {
             machine.has_gpu_and_adapter() && modules.peer_memory_client().is_none()
         }
         _ if name.starts_with("nvidia") || name == "gdrdrv" => !machine.gpus.is_empty(),
-        _ => !machine.adapters.is_empty() || !machine.idle_controllers.is_empty(),
+        "mlx4_ib" => modules.is_loaded("mlx4_core"),
+        _ => has_rdma_hardware(machine),
     };
     Modules::matters(name) && has_hardware && !modules.is_loaded(name)
 }
@@ -161,6 +192,12 @@ fn unloadable(machine: &Machine, module: &InstalledModule) -> Option<Verdict> {
             rebuild.as_str(),
         ))
     };
+    if let Some(other) = &module.renamed_to {
+        let evidence =
+            format!("{name} cannot load: modules.dep lists {file}, which is now {other}");
+        let advice = format!("Run: depmod -a && modprobe {name}");
+        return Some(verdict(Status::Warn, evidence, advice));
+    }
     if !module.file_exists {
         return problem(format!("modules.dep lists {file}, which does not exist"));
     }
@@ -179,7 +216,7 @@ fn unloadable(machine: &Machine, module: &InstalledModule) -> Option<Verdict> {
     let (version, driver) = info
         .version
         .as_ref()
-        .zip(machine.nvidia.as_ref())
+        .zip(machine.nvidia.as_ref().ok())
         .filter(|(version, driver)| name.starts_with("nvidia") && **version != driver.version)?;
     problem(format!(
         "{file} is version {version}, and the loaded driver is {}",
@@ -192,9 +229,16 @@ fn refused_module(line: &str) -> Option<String> {
     let lower = line.to_lowercase().replace('-', "_");
     REFUSALS.iter().find(|refusal| lower.contains(*refusal))?;
     let mut words = lower.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    words
-        .find(|word| Modules::matters(word) || *word == "nv_p2p_dummy")
-        .map(str::to_owned)
+    let first = words.next().filter(|word| Modules::matters(word));
+    // Where the kernel names no module in front, one further on is the subject.
+    let mut further = || words.find(|word| Modules::matters(word));
+    let has_subject = lower.split(' ').next().is_some_and(|it| it.ends_with(':'));
+    let is_tool = lower.starts_with("modprobe") || lower.starts_with("insmod");
+    let name = match first {
+        None if !has_subject || is_tool => further(),
+        first => first,
+    };
+    name.map(str::to_owned)
 }
 
 fn refusal_of<'a>(machine: &'a Machine, name: &str) -> Option<&'a str> {
@@ -207,30 +251,32 @@ fn refusal_of<'a>(machine: &'a Machine, name: &str) -> Option<&'a str> {
 }
 
 /// Refusals that still hold: a module that has loaded since is no problem.
-fn refusals(machine: &Machine) -> Vec<Verdict> {
-    let mut names: Vec<String> = machine
-        .log
-        .iter()
-        .flatten()
-        .filter_map(|line| refused_module(line))
-        .collect();
-    // With the module tree in sight and no stub in it, the stub has been removed since.
-    let stub_may_remain = machine.modules.installed.is_err() && is_missed(machine, "nv_peer_mem");
-    names.retain(|name| is_missed(machine, name) || (name == "nv_p2p_dummy" && stub_may_remain));
-    names.sort();
-    names.dedup();
-    let judge = |name: String| {
-        let line = refusal_of(machine, &name);
-        let advice = match line.unwrap_or("").to_lowercase() {
-            _ if name == "nv_p2p_dummy" => "On the host, move the stub nv-p2p-dummy.ko out of /lib/modules, then run: depmod -a && modprobe nvidia-peermem".to_owned(),
-            line if line.contains("key was rejected") || line.contains("unsigned") => "Secure Boot wants it signed. Enrol the key that signed it: mokutil --import /var/lib/dkms/mok.pub".to_owned(),
-            _ => format!("It was built against other kernel or RDMA modules than those loaded. Use one set, and build it again: dkms autoinstall -k {} && depmod -a && modprobe {name}", machine.kernel),
+fn refusals(machine: &Machine) -> impl Iterator<Item = (String, Verdict)> {
+    let judge = |line: &String| {
+        let name = refused_module(line).filter(|name| is_missed(machine, name))?;
+        let lower = line.to_lowercase();
+        let advice = if lower.contains("key was rejected") || lower.contains("unsigned") {
+            "Secure Boot wants it signed. Enrol the key that signed it: \
+             mokutil --import /var/lib/dkms/mok.pub"
+                .to_owned()
+        } else if Modules::is_peer_memory(&name)
+            && machine.modules.has_peer_memory_api == Some(false)
+        {
+            format!(
+                "The loaded RDMA modules have no peer-memory interface. With NVIDIA's open kernel \
+                 module, symheap uses dma-buf instead; otherwise install DOCA or MLNX_OFED, \
+                 reinstall the GPU driver, and run: modprobe {name}"
+            )
+        } else {
+            format!(
+                "It was built against other modules than those loaded. Use one set, the kernel's \
+                 or the vendor's, and build it again:\n\
+                 dkms autoinstall -k {} && depmod -a && modprobe {name}",
+                machine.kernel
+            )
         };
-        verdict(
-            Status::Warn,
-            format!("{name} did not load{}", quoted(line)),
-            advice,
-        )
+        let evidence = format!("{name} did not load{}", quoted(Some(line)));
+        Some((name, verdict(Status::Warn, evidence, advice)))
     };
-    names.into_iter().map(judge).collect()
+    machine.log.iter().flatten().filter_map(judge)
 }

@@ -1,7 +1,7 @@
 //! Whether libibverbs has a userspace driver for each device.
 
 use super::{Job, NO_ADAPTER, Verdict, list, ok, or_ok, unknown, verdict};
-use crate::machine::{Adapter, Libraries};
+use crate::machine::{Adapter, Libraries, Port};
 use crate::{Machine, Status};
 
 /// The start of a kernel driver's name, and its provider. A device's own name says nothing.
@@ -35,7 +35,7 @@ fn provider_for(adapter: &Adapter) -> Option<&'static str> {
             .iter()
             .find(|(start, _)| driver.starts_with(start))
             .map(|(_, provider)| *provider),
-        None if adapter.pci.is_some() => None,
+        None if adapter.pci.is_some() || adapter.ports.iter().any(Port::is_infiniband) => None,
         None if adapter.ports.iter().any(|port| port.is_iwarp) => Some("siw"),
         None => Some("rxe"),
     }
@@ -47,10 +47,7 @@ pub(super) fn check(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
     }
     let libraries = &machine.libraries;
     if let Some(unread) = &libraries.unread {
-        return unknown(
-            format!("/etc/libibverbs.d or a library folder {unread}"),
-            "",
-        );
+        return unknown(format!("a library folder {unread}"), "");
     }
     let place = if machine.in_container {
         "inside the container"
@@ -58,7 +55,8 @@ pub(super) fn check(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
         "on this host, and inside any container that runs the job"
     };
     let advice = format!(
-        "Install the provider package that matches this libibverbs, {place}: apt-get install libibverbs1 ibverbs-providers, or dnf install libibverbs. It fills /etc/libibverbs.d"
+        "Install the provider package that matches this libibverbs, {place}. It fills \
+         /etc/libibverbs.d:\napt-get install libibverbs1 ibverbs-providers   # or: dnf install libibverbs"
     );
     let names_of = |provider| {
         list(
@@ -85,9 +83,10 @@ pub(super) fn check(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
     let judge = |&provider: &Option<&'static str>| match provider {
         Some(name) => lack(libraries, name).map(|lack| {
             verdict(
-                Status::Fail,
+                gravity(machine, name),
                 format!(
-                    "{} finds no userspace driver for {}, and so does not list it: {lack}",
+                    "{} finds no userspace driver for {}: {lack}. Programs see no such device, and \
+                     ibv_fork_init may fail too",
                     verbs.path,
                     names_of(provider)
                 ),
@@ -111,13 +110,38 @@ pub(super) fn check(machine: &Machine, _: &Job<'_>) -> Vec<Verdict> {
             "See whether this lists it: IBV_SHOW_WARNINGS=1 ibv_devices",
         )),
     };
+    let mut problems: Vec<Verdict> = needed.iter().filter_map(judge).collect();
+    if let (Some(unread), true) = (&libraries.unread_configuration, problems.is_empty()) {
+        let is_named = |name: &&str| libraries.configured.iter().any(|it| it == name);
+        if !needed.iter().flatten().all(is_named) {
+            problems = unknown(format!("a file in /etc/libibverbs.d {unread}"), "");
+        }
+    }
     or_ok(
-        needed.iter().filter_map(judge).collect(),
+        problems,
         format!(
             "installed and configured: {}",
             list(needed.iter().flatten())
         ),
     )
+}
+
+/// Many servers have an Ethernet adapter that nobody means to use for RDMA.
+fn gravity(machine: &Machine, lacking: &str) -> Status {
+    let active = |is_wanted: &dyn Fn(&str) -> bool| {
+        let adapters = machine.adapters.iter();
+        (adapters.filter(|adapter| provider_for(adapter).is_some_and(is_wanted)))
+            .flat_map(|adapter| &adapter.ports)
+            .filter(|port| port.is_active())
+            .collect::<Vec<_>>()
+    };
+    let served = active(&|name| lack(&machine.libraries, name).is_none());
+    let lost = active(&|name| name == lacking);
+    if served.is_empty() || lost.into_iter().any(Port::is_infiniband) {
+        Status::Fail
+    } else {
+        Status::Warn
+    }
 }
 
 fn lack(libraries: &Libraries, name: &str) -> Option<String> {
@@ -134,10 +158,11 @@ fn lack(libraries: &Libraries, name: &str) -> Option<String> {
         )
     };
     let mut lacks = Vec::new();
-    if !libraries
-        .configured
-        .iter()
-        .any(|configured| configured == name)
+    if libraries.unread_configuration.is_none()
+        && !libraries
+            .configured
+            .iter()
+            .any(|configured| configured == name)
     {
         lacks.push(format!(
             "no file in /etc/libibverbs.d, such as {name}.driver, says \"driver {name}\""

@@ -1,11 +1,13 @@
 //! RDMA devices and their ports.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
+use std::thread;
 
 use serde::{Deserialize, Serialize};
 
+use super::Node;
 use super::pci::{self, PciDevice};
-use crate::tree::{Files, Tree, Unread, in_parallel, number};
+use crate::tree::{Tree, Unread, in_parallel, joined, number};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Adapter {
@@ -27,6 +29,8 @@ pub struct Port {
     pub name: String,
     /// Such as `ACTIVE`.
     pub state: Result<String, Unread>,
+    /// The first of its files that did not answer.
+    pub stalled_file: Option<String>,
     pub physical_state: String,
     pub rate: String,
     /// `InfiniBand` or `Ethernet`.
@@ -45,22 +49,29 @@ pub struct Gid {
     /// Such as `RoCE v2`.
     pub kind: Option<String>,
     pub interface: Option<String>,
-    /// Whether that interface is in this network namespace.
-    pub interface_is_visible: bool,
+    /// Its interface is known not to be in this network namespace.
+    pub is_foreign: bool,
     pub mtu: Option<u64>,
+}
+
+impl Adapter {
+    /// Such as `/dev/infiniband/uverbs0`.
+    pub fn node_path(&self) -> Option<String> {
+        let node = self.verbs_node.as_ref()?;
+        Some(format!("{}/{node}", Node::VERBS_FOLDER))
+    }
 }
 
 impl Gid {
     pub fn is_link_local(&self) -> bool {
-        Ipv6Addr::from(self.value).is_unicast_link_local()
+        match Ipv6Addr::from(self.value).to_canonical() {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        }
     }
 
     pub fn is_ipv4(&self) -> bool {
         Ipv6Addr::from(self.value).to_ipv4_mapped().is_some()
-    }
-
-    pub fn address(&self) -> String {
-        Ipv6Addr::from(self.value).to_canonical().to_string()
     }
 }
 
@@ -82,10 +93,7 @@ impl Port {
 
     /// On RoCE, the GIDs that a queue pair of this process can use.
     pub fn usable_gids(&self) -> impl Iterator<Item = &Gid> {
-        self.gids
-            .iter()
-            .flatten()
-            .filter(|gid| gid.interface_is_visible)
+        self.gids.iter().flatten().filter(|gid| !gid.is_foreign)
     }
 
     /// On InfiniBand: the subnet prefix and the port's GUID.
@@ -96,146 +104,131 @@ impl Port {
 }
 
 pub(super) fn read(tree: &Tree) -> Vec<Adapter> {
-    let nodes: Vec<String> = tree
-        .list("sys/class/infiniband_verbs")
-        .into_iter()
-        .filter(|name| name.starts_with("uverbs"))
-        .collect();
-    let served = in_parallel(&nodes, |node| {
-        tree.text(format!("sys/class/infiniband_verbs/{node}/ibdev"))
-            .ok()
-    });
-    in_parallel(&tree.list("sys/class/infiniband"), |name| {
-        let directory = format!("sys/class/infiniband/{name}");
-        let driver = format!("{directory}/device/driver");
-        let by_name = nodes
-            .iter()
-            .zip(&served)
-            .find(|(_, served)| served.as_ref() == Some(name))
-            .map(|(node, _)| node.clone());
-        let is_iwarp = tree
-            .text(format!("{directory}/node_type"))
-            .is_ok_and(|kind| kind.contains("RNIC"));
-        Adapter {
-            name: name.clone(),
-            pci: pci::device(tree, &format!("{directory}/device")),
-            driver: tree
-                .guard(move |files| Ok(files.link_name(&driver)))
-                .ok()
-                .flatten(),
-            verbs_node: by_name.or_else(|| {
-                tree.list(format!("{directory}/device/infiniband_verbs"))
-                    .into_iter()
-                    .next()
-            }),
-            ports: in_parallel(&tree.list(format!("{directory}/ports")), |port| {
-                read_port(
-                    tree,
-                    format!("{directory}/ports/{port}"),
-                    format!("{name}:{port}"),
-                    is_iwarp,
-                )
-            }),
-            firmware: tree.text(format!("{directory}/fw_ver")),
+    thread::scope(|scope| {
+        let nodes = scope.spawn(|| verbs_nodes(tree));
+        let names = tree.list("sys/class/infiniband");
+        let mut adapters = in_parallel(&names, |name| read_adapter(tree, name));
+        for (node, served) in joined(nodes) {
+            if let Some(adapter) = adapters.iter_mut().find(|it| it.name == served) {
+                adapter.verbs_node = Some(node);
+            }
         }
+        adapters
     })
 }
 
-fn read_port(tree: &Tree, directory: String, name: String, is_iwarp: bool) -> Port {
-    // Once the adapter has stalled, each further question would only stall too.
-    let mut stalled = false;
-    let mut ask = |file: &str| {
-        let answer = if stalled {
-            Err(Unread::Stalled)
-        } else {
-            tree.text(format!("{directory}/{file}"))
-        };
-        stalled = answer == Err(Unread::Stalled);
-        answer.map(|text| {
-            text.split_once(": ")
-                .map_or(text.as_str(), |(_, word)| word)
-                .to_owned()
-        })
+/// Each `uverbsN`, and the device that it serves.
+fn verbs_nodes(tree: &Tree) -> Vec<(String, String)> {
+    const CLASS: &str = "sys/class/infiniband_verbs";
+    let nodes = tree.list(CLASS);
+    let served = tree.texts(nodes.iter().map(|node| format!("{CLASS}/{node}/ibdev")));
+    (nodes.into_iter().zip(served))
+        .filter_map(|(node, served)| Some((node, served.ok()?)))
+        .collect()
+}
+
+fn read_adapter(tree: &Tree, name: &str) -> Adapter {
+    let folder = format!("sys/class/infiniband/{name}");
+    let (mut ports, [node_type, firmware], pci) = thread::scope(|scope| {
+        let attributes = scope.spawn(|| tree.attributes(&folder, ["node_type", "fw_ver"]));
+        let pci = scope.spawn(|| pci::device(tree, &format!("{folder}/device")));
+        let ports = in_parallel(&tree.list(format!("{folder}/ports")), |port| {
+            let folder = format!("{folder}/ports/{port}");
+            read_port(tree, &folder, format!("{name}:{port}"))
+        });
+        (ports, joined(attributes), joined(pci))
+    });
+    let is_iwarp = node_type.is_ok_and(|kind| kind.contains("RNIC"));
+    ports.iter_mut().for_each(|port| port.is_iwarp = is_iwarp);
+    Adapter {
+        name: name.to_owned(),
+        pci,
+        driver: tree.link_name(format!("{folder}/device/driver")),
+        verbs_node: tree.list(format!("{folder}/device/infiniband_verbs")).pop(),
+        firmware,
+        ports,
+    }
+}
+
+fn read_port(tree: &Tree, folder: &str, name: String) -> Port {
+    const FILES: [&str; 5] = ["state", "phys_state", "rate", "link_layer", "sm_lid"];
+    let has_stalled = |text: &Result<String, Unread>| *text == Err(Unread::Stalled);
+    let answers = tree.attributes(folder, FILES);
+    let stalled_file = answers.iter().position(has_stalled).map(|at| FILES[at]);
+    let [state, physical_state, rate, link_layer, sm_lid] = answers.map(|answer| {
+        let text = answer?;
+        let word = text.split_once(": ").map_or(&*text, |(_, word)| word);
+        Ok(word.to_owned())
+    });
+    let gids = gids(tree, folder);
+    let stalled_file = stalled_file.or(matches!(gids, Err(Unread::Stalled)).then_some("gids"));
+    // The kernel keeps the GIDs, but asks the adapter for each P_Key.
+    let pkeys = match stalled_file {
+        Some(_) => Vec::new(),
+        None => table(tree, &format!("{folder}/pkeys")),
     };
-    let link_layer = ask("link_layer").unwrap_or_default();
-    let state = ask("state").map(|state| state.to_ascii_uppercase());
-    let [physical_state, rate, sm_lid] =
-        ["phys_state", "rate", "sm_lid"].map(|file| ask(file).unwrap_or_default());
-    let tables = if stalled {
-        Err(Unread::Stalled)
-    } else {
-        tree.guard(move |files| Ok((gids(files, &directory), pkeys(files, &directory))))
-    };
-    let (gids, pkeys) = match tables {
-        Ok((gids, pkeys)) => (gids, pkeys),
-        Err(unread) => (Err(unread), Vec::new()),
-    };
-    let state = if stalled { Err(Unread::Stalled) } else { state };
+    let stalled_file = stalled_file.or(pkeys
+        .iter()
+        .any(|(_, text)| has_stalled(text))
+        .then_some("pkeys"));
     Port {
         name,
-        state,
-        physical_state,
-        rate,
-        link_layer,
-        is_iwarp,
-        sm_lid: number(&sm_lid),
+        state: state.map(|state| state.to_ascii_uppercase()),
+        stalled_file: stalled_file.map(str::to_owned),
+        physical_state: physical_state.unwrap_or_default(),
+        rate: rate.unwrap_or_default(),
+        link_layer: link_layer.unwrap_or_default(),
+        is_iwarp: false,
+        sm_lid: sm_lid.ok().and_then(|lid| number(&lid)),
         gids,
-        pkeys,
+        pkeys: (pkeys.into_iter())
+            .filter_map(|(_, text)| u16::try_from(number(&text.ok()?)?).ok())
+            .filter(|pkey| pkey & 0x7fff != 0)
+            .collect(),
     }
 }
 
-fn gids(files: &Files, port: &str) -> Result<Vec<Gid>, Unread> {
-    let slots = files.list(&format!("{port}/gids"));
-    let gid = |slot: &String| {
-        let value = u128::from_str_radix(
-            &files
-                .text(&format!("{port}/gids/{slot}"))
-                .ok()?
-                .replace(':', ""),
-            16,
-        )
-        .ok()?;
-        // An empty slot is zero or, on some adapters, the default prefix alone.
-        if value == 0 || value == 0xfe80 << 112 {
-            return None;
-        }
-        let attribute = |name| {
-            files
-                .text(&format!("{port}/gid_attrs/{name}/{slot}"))
-                .ok()
-                .filter(|text| !text.is_empty())
-        };
-        let interface = attribute("ndevs");
-        let directory = interface
-            .as_ref()
-            .map(|interface| format!("sys/class/net/{interface}"));
-        Some(Gid {
-            index: slot.parse().ok()?,
-            value,
-            kind: attribute("types"),
-            interface,
-            interface_is_visible: directory
-                .as_ref()
-                .is_some_and(|directory| files.resolve(directory).is_ok()),
-            mtu: directory
-                .and_then(|directory| number(&files.text(&format!("{directory}/mtu")).ok()?)),
-        })
-    };
+/// The name and the text of each file in `folder`.
+fn table(tree: &Tree, folder: &str) -> Vec<(String, Result<String, Unread>)> {
+    let slots = tree.list(folder);
+    let texts = tree.texts(slots.iter().map(|slot| format!("{folder}/{slot}")));
+    slots.into_iter().zip(texts).collect()
+}
+
+fn gids(tree: &Tree, port: &str) -> Result<Vec<Gid>, Unread> {
+    let slots = table(tree, &format!("{port}/gids"));
     if slots.is_empty() {
-        Err(Unread::Absent)
-    } else {
-        Ok(slots.iter().filter_map(gid).collect())
+        return Err(Unread::Absent);
     }
-}
-
-fn pkeys(files: &Files, port: &str) -> Vec<u16> {
-    let pkey = |slot: String| {
-        u16::try_from(number(&files.text(&format!("{port}/pkeys/{slot}")).ok()?)?).ok()
-    };
-    files
-        .list(&format!("{port}/pkeys"))
-        .into_iter()
-        .filter_map(pkey)
-        .filter(|pkey| pkey & 0x7fff != 0)
-        .collect()
+    let mut in_use = Vec::new();
+    for (slot, text) in slots {
+        let value = match text {
+            Err(unread @ (Unread::Stalled | Unread::Denied)) => return Err(unread),
+            text => text.map(|text| u128::from_str_radix(&text.replace(':', ""), 16)),
+        };
+        // An empty slot is zero or, on some adapters, the default prefix alone.
+        if let (Ok(Ok(value)), Ok(index)) = (value, slot.parse::<u32>())
+            && value != 0
+            && value != 0xfe80 << 112
+        {
+            in_use.push((index, value));
+        }
+    }
+    let sees_interfaces = tree.exists("sys/class/net");
+    Ok(in_parallel(&in_use, |&(index, value)| {
+        let names = [format!("types/{index}"), format!("ndevs/{index}")];
+        let texts = tree.attributes(&format!("{port}/gid_attrs"), [&names[0], &names[1]]);
+        let has_no_interface = matches!(texts[1], Err(Unread::Failed(_)));
+        let [kind, interface] = texts.map(|text| text.ok().filter(|text| !text.is_empty()));
+        let folder = (interface.as_ref()).map(|name| format!("sys/class/net/{name}"));
+        Gid {
+            index,
+            value,
+            kind,
+            interface,
+            is_foreign: has_no_interface
+                || (sees_interfaces && folder.as_ref().is_some_and(|it| !tree.exists(it))),
+            mtu: folder.and_then(|folder| number(&tree.text(format!("{folder}/mtu")).ok()?)),
+        }
+    }))
 }

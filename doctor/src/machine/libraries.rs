@@ -1,5 +1,7 @@
 //! libcuda, libibverbs and its providers. They are looked at, never loaded.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::tree::{Files, Tree, Unread, field, version_numbers};
@@ -15,19 +17,24 @@ const SYSTEM_FOLDERS: [&str; 9] = [
     "run/opengl-driver/lib",
     ".singularity.d/libs",
 ];
-/// Parts of the names of subfolders that may hold them. The rest of `/usr/lib` is vast.
+/// Parts of the names of subfolders that may hold them. The rest of `/usr/lib` is vast, and
+/// is searched only in a copy, where no probe can tell what the loader would find.
 const SUBFOLDERS: [&str; 10] = [
     "-linux-", "ibverbs", "rdma", "nvidia", "current", "tesla", "cuda", "compat", "wsl", "lib",
 ];
+
+const NEVER_SEARCHED: [&str; 6] = ["i386", "lib32", "stubs", "modules", "firmware", "python"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Library {
     pub path: String,
     /// From the name of the file that it leads to.
     pub version: Option<String>,
+    /// It leads to the toolkit's stand-in for linking.
+    pub is_stub: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Libraries {
     /// Why the search was cut short, if it was.
     pub unread: Option<Unread>,
@@ -40,72 +47,39 @@ pub struct Libraries {
     pub providers: Vec<(String, u32)>,
     /// The providers that `etc/libibverbs.d` or the environment names.
     pub configured: Vec<String>,
+    /// Why that list may be short.
+    pub unread_configuration: Option<Unread>,
 }
 
 pub(super) fn read(tree: &Tree) -> Libraries {
-    let environment = tree
-        .text("proc/self/environ")
-        .unwrap_or_default()
-        .replace('\0', "\n");
-    let mut libraries = Libraries {
-        unread: None,
-        cuda: Vec::new(),
-        verbs: None,
-        provider_abi: None,
-        providers: Vec::new(),
-        configured: Vec::new(),
-    };
-    match tree.guard(move |files| Ok(search(files, &environment))) {
-        Ok(found) => libraries = found,
-        Err(unread) => libraries.unread = Some(unread),
-    }
-    libraries
-}
-
-fn search(files: &Files, environment: &str) -> Libraries {
+    let environment = tree.text("proc/self/environ").unwrap_or_default();
+    let environment = environment.replace('\0', "\n");
     let variable = |name: &str| {
-        field(environment, &format!("{name}="))
-            .unwrap_or("")
-            .split([':', ';'])
-            .filter(|part| !part.is_empty())
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
+        let value = field(&environment, &format!("{name}=")).unwrap_or("");
+        let parts = value.split([':', ';']).filter(|part| !part.is_empty());
+        parts.map(str::to_owned).collect::<Vec<_>>()
     };
-    let lines_in = |folder: &str| {
-        files
-            .list(folder)
-            .into_iter()
-            .filter_map(|name| files.text(&format!("{folder}/{name}")).ok())
-            .collect::<Vec<_>>()
-            .join("\n")
+    let files_in = |folder: &str| {
+        let names = tree.list(folder).into_iter();
+        tree.texts(names.map(|name| format!("{folder}/{name}")))
     };
-    let mut configured = Vec::new();
-    for folder in [
-        "etc/libibverbs.d",
-        "usr/etc/libibverbs.d",
-        "usr/local/etc/libibverbs.d",
-    ] {
-        configured.extend(
-            lines_in(folder)
-                .lines()
-                .filter_map(|line| line.trim().strip_prefix("driver"))
-                .map(|name| name.trim().to_owned()),
-        );
-    }
-    configured.extend(
-        ["RDMAV_DRIVERS", "IBV_DRIVERS"]
-            .into_iter()
-            .flat_map(variable),
-    );
+    let configuration = ["etc", "usr/etc", "usr/local/etc"]
+        .map(|etc| files_in(&format!("{etc}/libibverbs.d")))
+        .concat();
+    let driver = |line: &str| {
+        let mut words = line.split_whitespace();
+        words.next().filter(|&word| word == "driver")?;
+        words.next().map(str::to_owned)
+    };
+    let lines = configuration.iter().flatten().flat_map(|text| text.lines());
+    let mut configured: Vec<String> = lines.filter_map(driver).collect();
+    configured.extend(["RDMAV_DRIVERS", "IBV_DRIVERS"].map(variable).concat());
 
     let mut folders = variable("LD_LIBRARY_PATH");
-    folders.extend(
-        lines_in("etc/ld.so.conf.d")
-            .lines()
-            .map(str::trim)
-            .filter(|line| line.starts_with('/'))
-            .map(str::to_owned),
-    );
+    for text in files_in("etc/ld.so.conf.d").into_iter().flatten() {
+        let lines = text.lines().map(str::trim);
+        folders.extend(lines.filter(|it| it.starts_with('/')).map(str::to_owned));
+    }
     folders.extend(SYSTEM_FOLDERS.map(str::to_owned));
     // A provider may be configured by path, as `/opt/rdma/libmlx5`.
     for name in &mut configured {
@@ -114,11 +88,24 @@ fn search(files: &Files, environment: &str) -> Libraries {
             *name = file.strip_prefix("lib").unwrap_or(file).to_owned();
         }
     }
-    let (mut paths, mut seen) = (Vec::new(), Vec::new());
-    folders
-        .iter()
-        .for_each(|folder| walk(files, folder.trim_matches('/'), 3, &mut seen, &mut paths));
+    let everywhere = !tree.is_this_machine();
+    let mut libraries = tree
+        .guard(move |files| Ok(search(files, &folders, everywhere)))
+        .unwrap_or_else(|unread| Libraries {
+            unread: Some(unread),
+            ..Libraries::default()
+        });
+    let abi = |verbs| provider_abi(tree, verbs);
+    libraries.provider_abi = libraries.verbs.as_ref().and_then(abi);
+    libraries.configured = configured;
+    libraries.unread_configuration = (configuration.into_iter())
+        .filter_map(Result::err)
+        .find(|unread| *unread == Unread::Stalled);
+    libraries
+}
 
+fn search(files: &Files, folders: &[String], everywhere: bool) -> Libraries {
+    let paths = candidates(files, folders, everywhere);
     let named = |name: &str| {
         paths
             .iter()
@@ -135,12 +122,10 @@ fn search(files: &Files, environment: &str) -> Libraries {
         Some((name.to_owned(), abi.parse().ok()?))
     };
     Libraries {
-        unread: None,
         cuda: named("libcuda.so.1"),
-        provider_abi: verbs.as_ref().and_then(|verbs| provider_abi(files, verbs)),
         verbs,
         providers: paths.iter().filter_map(provider).collect(),
-        configured,
+        ..Libraries::default()
     }
 }
 
@@ -148,38 +133,39 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// Collects the libraries of interest, leaving out links that lead nowhere.
-fn walk(
-    files: &Files,
-    folder: &str,
-    depth: u32,
-    seen: &mut Vec<std::path::PathBuf>,
-    paths: &mut Vec<String>,
-) {
-    match files.resolve(folder) {
-        Ok(real) if !seen.contains(&real) && !real.ends_with("stubs") => seen.push(real),
-        _ => return,
-    }
-    for name in files.list(folder) {
-        let path = format!("/{}/{name}", folder.trim_start_matches('/'));
-        if name.starts_with("libcuda.so")
-            || name.starts_with("libibverbs.so")
-            || name.contains("-rdmav")
-        {
-            paths.extend(
-                files
-                    .metadata(&path)
-                    .is_ok_and(|file| !file.is_dir())
-                    .then_some(path),
-            );
-        } else if depth > 0
-            && !name.contains(".so")
-            && !name.ends_with(".a")
-            && SUBFOLDERS.iter().any(|part| name.contains(part))
-        {
-            walk(files, &path, depth - 1, seen, paths);
+/// The libraries of interest, those in `folders` before those below them. Links that lead nowhere
+/// are left out.
+fn candidates(files: &Files, folders: &[String], everywhere: bool) -> Vec<String> {
+    const DEPTH: u32 = 4;
+    let (mut paths, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut folders: Vec<String> = (folders.iter())
+        .map(|folder| format!("/{}", folder.trim_matches('/')))
+        .collect();
+    for _ in 0..=DEPTH {
+        folders.retain(|folder| {
+            !NEVER_SEARCHED
+                .iter()
+                .any(|it| file_name(folder).starts_with(it))
+                && files.resolve(folder).is_ok_and(|real| seen.insert(real))
+        });
+        let mut below = Vec::new();
+        for folder in &folders {
+            let path = |name: String| format!("{folder}/{name}");
+            let names = files.list(folder).into_iter().filter(|name| {
+                name.starts_with("libcuda.so")
+                    || name.starts_with("libibverbs.so")
+                    || name.contains("-rdmav")
+            });
+            let is_file = |path: &String| files.metadata(path).is_ok_and(|file| !file.is_dir());
+            paths.extend(names.map(path).filter(is_file));
+            let may_hold =
+                |name: &String| everywhere || SUBFOLDERS.iter().any(|part| name.contains(part));
+            below.extend(files.folders(folder).into_iter().filter(may_hold).map(path));
         }
+        below.sort();
+        folders = below;
     }
+    paths
 }
 
 fn library(files: &Files, path: &str, all: &[String]) -> Library {
@@ -187,10 +173,8 @@ fn library(files: &Files, path: &str, all: &[String]) -> Library {
         Some(file_name(path).split_once(".so.")?.1.to_owned())
             .filter(|version| version.contains('.'))
     };
-    let by_link = files
-        .resolve(path)
-        .ok()
-        .and_then(|real| version(&real.to_string_lossy()));
+    let real = files.resolve(path).unwrap_or_default();
+    let by_link = version(&real.to_string_lossy());
     // Some container runtimes copy the file where the host has a link.
     let beside = || {
         all.iter()
@@ -200,19 +184,26 @@ fn library(files: &Files, path: &str, all: &[String]) -> Library {
     Library {
         path: path.to_owned(),
         version: by_link.or_else(beside),
+        is_stub: real.iter().any(|part| part == "stubs"),
     }
 }
 
 /// The library holds its providers' suffix as text. Failing that, its release tells.
-fn provider_abi(files: &Files, verbs: &Library) -> Option<u32> {
-    let image = files.bytes(&verbs.path, 16 << 20).ok()?;
+fn provider_abi(tree: &Tree, verbs: &Library) -> Option<u32> {
+    let path = verbs.path.clone();
+    let image = tree.guard(move |files| files.bytes(&path, 16 << 20));
+    let image = image.unwrap_or_default();
     let stated = String::from_utf8_lossy(&image)
         .split("-rdmav")
         .skip(1)
         .find_map(|rest| rest.split_once(".so")?.0.parse().ok());
     stated.or_else(|| match version_numbers(verbs.version.as_ref()?).get(2)? {
+        59..=63 => Some(59),
+        57..=58 => Some(57),
         34..=56 => Some(34),
-        25..=33 => Some(25),
+        33 => Some(33),
+        25..=32 => Some(25),
+        22..=24 => Some(22),
         _ => None,
     })
 }

@@ -11,11 +11,11 @@ mod subnet_managers;
 
 use std::path::Path;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::tree::{Tree, Unread, in_parallel, joined};
+use crate::tree::{Tree, Unread, field, in_parallel, joined};
 pub use adapters::{Adapter, Gid, Port};
 pub use libraries::{Libraries, Library};
 pub use modinfo::ModuleInfo;
@@ -32,7 +32,10 @@ pub struct Machine {
     pub in_container: bool,
     pub process: Process,
     pub gpus: Vec<Gpu>,
-    pub nvidia: Option<NvidiaDriver>,
+    /// PCI devices that would not say what they are.
+    pub silent_devices: Vec<String>,
+    pub nvidia: Result<NvidiaDriver, Unread>,
+    /// Without those that a container sees but was not given.
     pub adapters: Vec<Adapter>,
     /// InfiniBand controllers on the bus that have no RDMA device.
     pub idle_controllers: Vec<PciDevice>,
@@ -43,6 +46,19 @@ pub struct Machine {
     pub subnet_managers: Vec<SubnetManager>,
     /// The lines of the kernel's log that any check looks for.
     pub log: Result<Vec<String>, Unread>,
+    /// What is missing from these parts may only not have been read.
+    pub(crate) unfinished: Vec<Part>,
+}
+
+/// Facts that are read together, on a thread of their own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Part {
+    Adapters,
+    Gpus,
+    Libraries,
+    Modules,
+    Process,
+    SubnetManagers,
 }
 
 impl Machine {
@@ -52,41 +68,77 @@ impl Machine {
     /// Reads the tree at `root`, which stands for `/`. It returns within `limit`, even if a read
     /// never does.
     pub fn read(root: &Path, limit: Duration) -> Self {
-        let tree = &Tree::new(root, limit);
-        thread::scope(|scope| {
-            let adapters = scope.spawn(|| adapters::read(tree));
-            let devices = scope.spawn(|| pci::read(tree));
-            let libraries = scope.spawn(|| libraries::read(tree));
-            let subnet_managers = scope.spawn(|| subnet_managers::read(tree));
-            let process = scope.spawn(|| (process::read(tree), process::nodes(tree)));
-            let log = scope.spawn(|| log::read(tree));
-            let host = scope.spawn(|| host_name(tree, root));
-            let nvidia = scope.spawn(|| pci::nvidia_driver(tree));
-            let in_container = scope.spawn(|| is_container(tree));
-            let kernel = tree.text("proc/sys/kernel/osrelease").unwrap_or_default();
-            let modules = modules::read(tree, &kernel);
-            let ((gpus, idle_controllers), (process, nodes)) = (joined(devices), joined(process));
+        let deadline = Instant::now() + limit;
+        let trees: [Tree; 7] = std::array::from_fn(|_| Tree::new(root, deadline));
+        let (tree, rest) = (|part: Part| &trees[part as usize], &trees[6]);
+        let mut machine = thread::scope(|scope| {
+            let adapters = scope.spawn(|| adapters::read(tree(Part::Adapters)));
+            let bus = scope.spawn(|| pci::read(tree(Part::Gpus)));
+            let nvidia = scope.spawn(|| pci::nvidia_driver(tree(Part::Gpus)));
+            let libraries = scope.spawn(|| libraries::read(tree(Part::Libraries)));
+            let managers = scope.spawn(|| subnet_managers::read(tree(Part::SubnetManagers)));
+            let process = scope.spawn(|| process::read(tree(Part::Process)));
+            let nodes = scope.spawn(|| process::nodes(tree(Part::Process)));
+            let in_container = scope.spawn(|| is_container(tree(Part::Process)));
+            let log = scope.spawn(|| log::read(rest));
+            let host = scope.spawn(|| host_name(rest, root));
+            let kernel = rest.text("proc/sys/kernel/osrelease").unwrap_or_default();
+            let modules = modules::read(tree(Part::Modules), &kernel);
+            let bus = joined(bus);
             Self {
                 host: joined(host),
                 kernel,
                 in_container: joined(in_container),
-                process,
-                gpus,
+                process: joined(process),
+                gpus: bus.gpus,
+                silent_devices: bus.silent,
                 nvidia: joined(nvidia),
                 adapters: joined(adapters),
-                idle_controllers,
-                nodes,
+                idle_controllers: bus.idle_controllers,
+                nodes: joined(nodes),
                 modules,
                 libraries: joined(libraries),
-                subnet_managers: joined(subnet_managers),
+                subnet_managers: joined(managers),
                 log: joined(log),
+                unfinished: vec![
+                    Part::Adapters,
+                    Part::Gpus,
+                    Part::Libraries,
+                    Part::Modules,
+                    Part::Process,
+                    Part::SubnetManagers,
+                ],
             }
-        })
+        });
+        machine.unfinished.retain(|&part| tree(part).has_gaps());
+        machine.drop_adapters_of_others();
+        machine
+    }
+
+    /// A container's sysfs shows all of the host's RoCE devices. One that has neither its node
+    /// nor its interface here, beside one that has, was given to someone else.
+    fn drop_adapters_of_others(&mut self) {
+        let is_given = |adapter: &Adapter| {
+            let is_near = |port: &Port| !port.is_roce() || port.usable_gids().next().is_some();
+            let path = adapter.node_path();
+            adapter.ports.iter().any(is_near)
+                || (self.nodes.iter()).any(|node| Some(&node.path) == path.as_ref())
+        };
+        if self.in_container && self.adapters.iter().any(is_given) {
+            self.adapters.retain(is_given);
+        }
     }
 
     /// Reads several trees at once, all within `limit`.
     pub fn read_all(roots: &[impl AsRef<Path> + Sync], limit: Duration) -> Vec<Self> {
-        in_parallel(roots, |root| Self::read(root.as_ref(), limit))
+        let mut machines = in_parallel(roots, |root| Self::read(root.as_ref(), limit));
+        let names: Vec<String> = machines.iter().map(|it| it.host.clone()).collect();
+        for (machine, root) in machines.iter_mut().zip(roots) {
+            if names.iter().filter(|name| **name == machine.host).count() > 1 {
+                machine.host += &format!(" ({})", root.as_ref().display());
+            }
+        }
+        machines
     }
 
     pub fn ports(&self) -> impl Iterator<Item = &Port> {
@@ -99,7 +151,7 @@ impl Machine {
 
     /// Whether a GPU's memory could be registered with a NIC at all.
     pub fn has_gpu_and_adapter(&self) -> bool {
-        !self.gpus.is_empty() && !self.adapters.is_empty()
+        !self.gpus.is_empty() && self.adapters.iter().any(|adapter| adapter.pci.is_some())
     }
 
     /// The last line of the log that has all of `words`, in any letter case.
@@ -138,5 +190,12 @@ fn is_container(tree: &Tree) -> bool {
         "run/secrets/kubernetes.io",
         "run/systemd/container",
     ];
+    let has_variable = |environment: String| {
+        let environment = environment.replace('\0', "\n");
+        ["container=", "ENROOT_PID=", "KUBERNETES_SERVICE_HOST="]
+            .into_iter()
+            .any(|name| field(&environment, name).is_some())
+    };
     markers.into_iter().any(|marker| tree.exists(marker))
+        || tree.text("proc/self/environ").is_ok_and(has_variable)
 }

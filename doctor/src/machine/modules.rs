@@ -1,6 +1,6 @@
 //! The kernel modules of GPUs and RDMA, loaded and installed. Names are spelt with `_`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,8 @@ use crate::tree::{Tree, Unread, in_parallel};
 pub struct Modules {
     /// Name, and version where it has one.
     pub loaded: BTreeMap<String, Option<String>>,
+    /// Whether anything at all said which modules are loaded. A sandbox may hide that.
+    pub sees_loaded: bool,
     /// As `modules.dep` lists them.
     pub installed: Result<Vec<InstalledModule>, Unread>,
     /// The modules that depmod takes to export the GPU driver's peer-to-peer symbols.
@@ -26,6 +28,8 @@ pub struct InstalledModule {
     pub name: String,
     pub file: String,
     pub file_exists: bool,
+    /// Where the file is, if it was compressed or unpacked after depmod last ran.
+    pub renamed_to: Option<String>,
     /// What modprobe loads first.
     pub needs: Vec<String>,
     /// Read only for a module that is not loaded, and that a job may need.
@@ -93,7 +97,7 @@ fn name_of(file: &str) -> String {
 }
 
 fn is_of_interest(name: &str) -> bool {
-    Modules::matters(name) || name.starts_with("nv_") || name.contains("p2p")
+    Modules::matters(name) || name == "mlx4_core" || name.starts_with("nv_") || name.contains("p2p")
 }
 
 pub(super) fn read(tree: &Tree, release: &str) -> Modules {
@@ -102,14 +106,9 @@ pub(super) fn read(tree: &Tree, release: &str) -> Modules {
         .into_iter()
         .find(|folder| tree.exists(folder))
         .unwrap_or_default();
-    let paths = [
-        "proc/modules".to_owned(),
-        format!("{folder}/modules.dep"),
-        format!("{folder}/modules.symbols"),
-    ];
-    let mut texts = in_parallel(&paths, |path| tree.text(path)).into_iter();
+    let tables = ["dep", "symbols"].map(|table| format!("{folder}/modules.{table}"));
     let [listed, dependencies, symbols] =
-        std::array::from_fn(|_| texts.next().unwrap_or(Err(Unread::Absent)));
+        tree.attributes(".", ["proc/modules", &tables[0], &tables[1]]);
 
     let owner = |line: &str| {
         line.strip_prefix("alias symbol:nvidia_p2p_")?
@@ -126,24 +125,18 @@ pub(super) fn read(tree: &Tree, release: &str) -> Modules {
     p2p_owners.dedup();
     let wanted = |name: &String| is_of_interest(name) || p2p_owners.contains(name);
 
-    let listed = listed.unwrap_or_default();
-    let names = listed
-        .lines()
-        .filter_map(|line| line.split_whitespace().next())
-        .map(str::to_owned)
-        .chain(tree.list("sys/module"));
-    let loaded = names
-        .map(|name| name_of(&name))
-        .filter(wanted)
-        .map(|name| {
-            (
-                name.clone(),
-                tree.text(format!("sys/module/{name}/version")).ok(),
-            )
-        })
-        .collect();
+    let mut names = tree.list("sys/module");
+    let sees_loaded = listed.is_ok() || !names.is_empty();
+    let rows = listed.iter().flat_map(|table| table.lines());
+    names.extend(rows.filter_map(|row| Some(row.split_whitespace().next()?.to_owned())));
+    let names: BTreeSet<String> = names.iter().map(|it| name_of(it)).filter(wanted).collect();
+    let versions = tree.texts(names.iter().map(|it| format!("sys/module/{it}/version")));
     let mut modules = Modules {
-        loaded,
+        loaded: names
+            .into_iter()
+            .zip(versions.into_iter().map(Result::ok))
+            .collect(),
+        sees_loaded,
         installed: Err(Unread::Absent),
         p2p_owners: p2p_owners.clone(),
         memory_peers: tree.list("sys/kernel/mm/memory_peers"),
@@ -160,13 +153,16 @@ pub(super) fn read(tree: &Tree, release: &str) -> Modules {
         })
     });
     // The kernel takes a while to print its symbols, so ask only where the answer matters.
-    if modules.is_loaded("nvidia") && modules.peer_memory_client().is_none() {
-        let table = tree
-            .text("proc/kallsyms")
-            .ok()
-            .filter(|table| !table.is_empty());
-        modules.has_peer_memory_api =
-            table.map(|table| table.contains("ib_register_peer_memory_client"));
+    if modules.peer_memory_client().is_none()
+        && (modules.is_loaded("nvidia") || tree.exists("proc/driver/nvidia"))
+        && let Ok(table) = tree.text("proc/kallsyms")
+        && !table.is_empty()
+    {
+        modules.has_peer_memory_api = Some(table.contains("ib_register_peer_memory_client"));
+        modules.sees_loaded |= table.contains("[nvidia]");
+        let clients = ["nvidia_peermem", "nv_peer_mem"].into_iter();
+        let clients = clients.filter(|name| table.contains(&format!("[{name}]")));
+        (modules.loaded).extend(clients.map(|name| (name.to_owned(), None)));
     }
     modules
 }
@@ -195,10 +191,17 @@ fn installed(
             files.metadata(&path).map(|_| None)
         }
     });
+    let file_exists = !matches!(read, Err(Unread::Absent));
+    let stem = file.rsplit_once(".ko").map_or(&*file, |(stem, _)| stem);
+    let renamed_to = ["", ".xz", ".zst", ".gz"]
+        .into_iter()
+        .map(|suffix| format!("{stem}.ko{suffix}"))
+        .find(|other| !file_exists && tree.exists(other));
     InstalledModule {
         name,
         file,
-        file_exists: !matches!(read, Err(Unread::Absent)),
+        file_exists,
+        renamed_to,
         needs: needs.split_whitespace().map(name_of).collect(),
         info: read.ok().flatten(),
     }

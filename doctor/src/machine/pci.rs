@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::tree::{Files, Tree, Unread, field, in_parallel, number};
+use crate::tree::{Tree, Unread, field, in_parallel, number};
 
 const NVIDIA: u64 = 0x10de;
 const DISPLAY_CLASS: u64 = 0x03;
@@ -36,6 +36,8 @@ pub struct Gpu {
     pub model: Option<String>,
     /// The `N` of `/dev/nvidiaN`.
     pub minor: Option<u32>,
+    /// The driver did not answer a question about it.
+    pub has_stalled: bool,
     pub bar1_bytes: Option<u64>,
 }
 
@@ -46,57 +48,56 @@ pub struct NvidiaDriver {
     pub is_open: Option<bool>,
 }
 
-/// NVIDIA's GPUs, and InfiniBand controllers that have no RDMA device.
-pub(super) fn read(tree: &Tree) -> (Vec<Gpu>, Vec<PciDevice>) {
-    let classify = |files: &Files| {
-        let (mut gpus, mut idle) = (Vec::new(), Vec::new());
-        for address in files.list("sys/bus/pci/devices") {
-            let directory = format!("sys/bus/pci/devices/{address}");
-            let value = |name| {
-                files
-                    .text(&format!("{directory}/{name}"))
-                    .ok()
-                    .and_then(|text| number(&text))
-                    .unwrap_or(0)
-            };
-            let class = value("class");
-            if class >> 16 == DISPLAY_CLASS && value("vendor") == NVIDIA {
-                gpus.push(directory);
-            } else if INFINIBAND_CLASSES.contains(&(class >> 8))
-                && files.list(&format!("{directory}/infiniband")).is_empty()
-            {
-                idle.push(directory);
-            }
+pub(super) struct Bus {
+    pub gpus: Vec<Gpu>,
+    /// InfiniBand controllers that have no RDMA device.
+    pub idle_controllers: Vec<PciDevice>,
+    pub silent: Vec<String>,
+}
+
+pub(super) fn read(tree: &Tree) -> Bus {
+    let addresses = tree.list("sys/bus/pci/devices");
+    let folder = |address: &String| format!("sys/bus/pci/devices/{address}");
+    let files = |address| ["class", "vendor"].map(|name| format!("{}/{name}", folder(address)));
+    let texts = tree.texts(addresses.iter().flat_map(files));
+    let (mut gpus, mut idle, mut silent) = (Vec::new(), Vec::new(), Vec::new());
+    for (address, texts) in addresses.iter().zip(texts.chunks(2)) {
+        let value = |index: usize| texts[index].as_deref().ok().and_then(number).unwrap_or(0);
+        let (class, vendor, folder) = (value(0), value(1), folder(address));
+        if texts.contains(&Err(Unread::Stalled)) {
+            silent.push(address.clone());
+        } else if class >> 16 == DISPLAY_CLASS && vendor == NVIDIA {
+            gpus.push(folder);
+        } else if INFINIBAND_CLASSES.contains(&(class >> 8))
+            && tree.list(format!("{folder}/infiniband")).is_empty()
+            // A virtual function is idle until it is handed out.
+            && !tree.exists(format!("{folder}/physfn"))
+        {
+            idle.push(folder);
         }
-        Ok((gpus, idle))
-    };
-    let (gpus, idle) = tree.guard(classify).unwrap_or_default();
-    let gpus = in_parallel(&gpus, |directory| gpu(tree, directory));
-    (
-        gpus.into_iter().flatten().collect(),
-        idle.iter()
-            .filter_map(|directory| device(tree, directory))
-            .collect(),
-    )
+    }
+    let gpus = in_parallel(&gpus, |folder| gpu(tree, folder));
+    Bus {
+        gpus: gpus.into_iter().flatten().collect(),
+        idle_controllers: idle.iter().filter_map(|it| device(tree, it)).collect(),
+        silent,
+    }
 }
 
 fn gpu(tree: &Tree, directory: &str) -> Option<Gpu> {
     let pci = device(tree, directory)?;
-    let bar1_bytes = tree
-        .text(format!("{directory}/resource"))
-        .ok()
-        .and_then(|table| bar1(&table));
-    let information = tree
-        .text(format!(
-            "proc/driver/nvidia/gpus/{}/information",
-            pci.address
-        ))
-        .unwrap_or_default();
-    let minor = field(&information, "Device Minor").and_then(|minor| minor.parse().ok());
+    let texts = tree.texts([
+        format!("{directory}/resource"),
+        format!("proc/driver/nvidia/gpus/{}/information", pci.address),
+    ]);
+    let bar1_bytes = texts[0].as_deref().ok().and_then(bar1);
+    let information = texts[1].as_deref().unwrap_or("");
+    let minor = field(information, "Device Minor").and_then(|minor| minor.parse().ok());
     Some(Gpu {
         pci,
-        model: field(&information, "Model").map(str::to_owned),
+        model: field(information, "Model").map(str::to_owned),
         minor,
+        has_stalled: texts[1] == Err(Unread::Stalled),
         bar1_bytes,
     })
 }
@@ -113,7 +114,7 @@ fn bar1(resource: &str) -> Option<u64> {
     resource.lines().take(6).filter_map(size).nth(1)
 }
 
-pub(super) fn is_address(name: &str) -> bool {
+fn is_address(name: &str) -> bool {
     name.matches(':').count() == 2
         && name.contains('.')
         && name.starts_with(|c: char| c.is_ascii_hexdigit())
@@ -122,7 +123,7 @@ pub(super) fn is_address(name: &str) -> bool {
 /// The PCI function that `link` leads to, or that holds what it leads to.
 pub(super) fn device(tree: &Tree, link: &str) -> Option<PciDevice> {
     let link = link.to_owned();
-    let real = tree.guard(move |files| files.resolve(link)).ok()?;
+    let real = tree.look(move |files| files.resolve(link).ok())?;
     let functions: Vec<String> = real
         .ancestors()
         .filter(|path| {
@@ -143,8 +144,8 @@ pub(super) fn device(tree: &Tree, link: &str) -> Option<PciDevice> {
                 .and_then(|config| acs_redirects(&config)),
         }
     };
-    let driver = format!("{own}/driver");
-    let iommu = match tree.text(format!("{own}/iommu_group/type")) {
+    let [iommu, numa_node] = tree.attributes(own, ["iommu_group/type", "numa_node"]);
+    let iommu = match iommu {
         Err(Unread::Absent) if tree.exists(format!("{own}/iommu_group")) => {
             Err(Unread::Failed("this kernel does not show it".into()))
         }
@@ -153,14 +154,8 @@ pub(super) fn device(tree: &Tree, link: &str) -> Option<PciDevice> {
     Some(PciDevice {
         address: address_of(own),
         path: format!("/{own}"),
-        numa_node: tree
-            .text(format!("{own}/numa_node"))
-            .ok()
-            .and_then(|node| node.parse().ok()),
-        driver: tree
-            .guard(move |files| Ok(files.link_name(&driver)))
-            .ok()
-            .flatten(),
+        numa_node: numa_node.ok().and_then(|node| node.parse().ok()),
+        driver: tree.link_name(format!("{own}/driver")),
         iommu,
         switch_ports: above.iter().rev().skip(1).map(bridge).collect(),
     })
@@ -193,16 +188,22 @@ fn acs_redirects(config: &[u8]) -> Option<bool> {
     None
 }
 
-pub(super) fn nvidia_driver(tree: &Tree) -> Option<NvidiaDriver> {
-    let banner = tree.text("proc/driver/nvidia/version").ok();
-    let banner = banner.as_deref().and_then(|text| text.lines().next());
+pub(super) fn nvidia_driver(tree: &Tree) -> Result<NvidiaDriver, Unread> {
+    let [text, of_module] = tree.attributes(
+        ".",
+        ["proc/driver/nvidia/version", "sys/module/nvidia/version"],
+    );
+    let banner = text.as_deref().ok().and_then(|text| text.lines().next());
     let is_version =
         |word: &&str| word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok());
     let version = banner
         .and_then(|line| line.split_whitespace().find(is_version))
         .map(str::to_owned);
-    let version = version.or_else(|| tree.text("sys/module/nvidia/version").ok())?;
-    Some(NvidiaDriver {
+    let Some(version) = version.or(of_module.ok()) else {
+        let no_version = Unread::Failed("it shows no version".into());
+        return Err(text.err().unwrap_or(no_version));
+    };
+    Ok(NvidiaDriver {
         version,
         is_open: banner.map(|line| line.contains("Open Kernel Module")),
     })

@@ -26,7 +26,8 @@ impl Process {
         self.capabilities >> CAP_IPC_LOCK & 1 != 0
     }
 
-    /// Whether it may read and write `node`. `None` if its user is unknown.
+    /// Whether it may read and write `node`, or enter it if it is a folder. `None` if its user
+    /// is unknown.
     pub fn can_open(&self, node: &Node) -> Option<bool> {
         if node.kernel_allows.is_some() {
             return node.kernel_allows;
@@ -39,7 +40,8 @@ impl Process {
             _ if self.groups.contains(&node.gid) => 3,
             _ => 0,
         };
-        Some(node.mode >> shift & 0o6 == 0o6)
+        let wanted = if node.is_folder { 0o1 } else { 0o6 };
+        Some(node.mode >> shift & wanted == wanted)
     }
 }
 
@@ -47,6 +49,7 @@ impl Process {
 pub struct Node {
     /// Such as `/dev/infiniband/uverbs0`.
     pub path: String,
+    pub is_folder: bool,
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
@@ -54,8 +57,13 @@ pub struct Node {
     kernel_allows: Option<bool>,
 }
 
+impl Node {
+    pub const VERBS_FOLDER: &str = "/dev/infiniband";
+}
+
 pub(super) fn read(tree: &Tree) -> Process {
-    let status = tree.text("proc/self/status").unwrap_or_default();
+    let [status, uid_map, limits] = tree.attributes("proc/self", ["status", "uid_map", "limits"]);
+    let status = status.unwrap_or_default();
     let ids = |key| {
         field(&status, key)
             .unwrap_or("")
@@ -74,8 +82,8 @@ pub(super) fn read(tree: &Tree) -> Process {
         capabilities: field(&status, "CapEff:")
             .and_then(|mask| u64::from_str_radix(mask, 16).ok())
             .unwrap_or(0),
-        in_user_namespace: !tree.text("proc/self/uid_map").map_or(true, identity_map),
-        memlock: tree.text("proc/self/limits").and_then(|limits| {
+        in_user_namespace: !uid_map.map_or(true, identity_map),
+        memlock: limits.and_then(|limits| {
             memlock(&limits).ok_or(Unread::Failed("it has no line for locked memory".into()))
         }),
     }
@@ -96,7 +104,7 @@ fn memlock(limits: &str) -> Option<(u64, u64)> {
 
 pub(super) fn nodes(tree: &Tree) -> Vec<Node> {
     let is_this_machine = tree.is_this_machine();
-    let found = tree.guard(move |files| {
+    let found = tree.look(move |files| {
         let verbs = files
             .list("dev/infiniband")
             .into_iter()
@@ -107,21 +115,28 @@ pub(super) fn nodes(tree: &Tree) -> Vec<Node> {
             .filter(|name| name.starts_with("nvidia"))
             .map(|name| format!("/dev/{name}"));
         let node = |path: String| {
-            let metadata = files
-                .metadata(&path)
-                .ok()
-                .filter(|metadata| !metadata.is_dir())?;
-            let kernel_allows = is_this_machine
-                .then(|| access(path.as_str(), AccessFlags::R_OK | AccessFlags::W_OK).is_ok());
+            let metadata = files.metadata(&path).ok()?;
+            let is_folder = path == Node::VERBS_FOLDER;
+            if metadata.is_dir() != is_folder {
+                return None;
+            }
+            let wanted = if is_folder {
+                AccessFlags::X_OK
+            } else {
+                AccessFlags::R_OK | AccessFlags::W_OK
+            };
+            let kernel_allows = is_this_machine.then(|| access(path.as_str(), wanted).is_ok());
             Some(Node {
                 path,
+                is_folder,
                 mode: metadata.mode() & 0o777,
                 uid: metadata.uid(),
                 gid: metadata.gid(),
                 kernel_allows,
             })
         };
-        Ok(verbs.chain(nvidia).filter_map(node).collect())
+        let paths = verbs.chain(nvidia).chain([Node::VERBS_FOLDER.to_owned()]);
+        Some(paths.filter_map(node).collect())
     });
     found.unwrap_or_default()
 }

@@ -12,29 +12,25 @@ pub struct SubnetManager {
 }
 
 pub(super) fn read(tree: &Tree) -> Vec<SubnetManager> {
+    let pids = tree.list("proc").into_iter();
+    let pids: Vec<u32> = pids.filter_map(|name| name.parse().ok()).collect();
+    let read = |pids: Vec<u32>, file: &str| {
+        let texts = tree.texts(pids.iter().map(|pid| format!("proc/{pid}/{file}")));
+        pids.into_iter().zip(texts)
+    };
     // The command line of a wedged process blocks its reader, so ask only those whose name fits.
-    let candidates = tree.guard(|files| {
-        let fits = |pid: &u32| {
-            files
-                .text(&format!("proc/{pid}/comm"))
+    let candidates = read(pids, "comm")
+        .filter(|(_, name)| {
+            name.as_ref()
                 .map_or(true, |name| name.starts_with("opensm"))
-        };
-        Ok(files
-            .list("proc")
-            .iter()
-            .filter_map(|name| name.parse().ok())
-            .filter(fits)
-            .collect::<Vec<u32>>())
-    });
-    candidates
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(|pid| manager(tree, pid))
+        })
+        .map(|(pid, _)| pid);
+    read(candidates.collect(), "cmdline")
+        .filter_map(|(pid, command)| manager(tree, pid, &command.ok()?))
         .collect()
 }
 
-fn manager(tree: &Tree, pid: u32) -> Option<SubnetManager> {
-    let command = tree.text(format!("proc/{pid}/cmdline")).ok()?;
+fn manager(tree: &Tree, pid: u32, command: &str) -> Option<SubnetManager> {
     let words: Vec<&str> = command.split('\0').collect();
     words[0]
         .rsplit('/')
@@ -42,21 +38,25 @@ fn manager(tree: &Tree, pid: u32) -> Option<SubnetManager> {
         .filter(|&program| program == "opensm")?;
     let configured = || {
         let text = tree
-            .text(option(&words, "-F", "--config").unwrap_or("etc/opensm/opensm.conf"))
+            .text(option(&words, "-F", "-config").unwrap_or("etc/opensm/opensm.conf"))
             .ok()?;
         guid(field(&text, "guid ")?)
     };
     Some(SubnetManager {
         pid,
-        port_guid: option(&words, "-g", "--guid")
+        port_guid: option(&words, "-g", "-guid")
             .and_then(guid)
             .or_else(configured),
     })
 }
 
-/// The value of an option, in any of getopt's four spellings.
+/// The value of an option, in any of getopt's spellings. OpenSM takes `long` after one dash or two.
 fn option<'a>(words: &[&'a str], short: &str, long: &str) -> Option<&'a str> {
     words.iter().enumerate().find_map(|(index, &word)| {
+        let word = word
+            .strip_prefix('-')
+            .filter(|rest| rest.starts_with(long))
+            .unwrap_or(word);
         match word.strip_prefix(long).or(word.strip_prefix(short))? {
             "" => words.get(index + 1).copied(),
             attached if word.starts_with(long) => attached.strip_prefix('='),

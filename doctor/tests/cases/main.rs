@@ -2,6 +2,7 @@
 //! raise no alarm.
 
 mod host;
+mod variants;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

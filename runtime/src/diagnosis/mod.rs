@@ -2,12 +2,13 @@
 //! code, so the two cannot disagree, and the doctor crate reads the files.
 
 mod climb;
+mod explain;
 mod pair;
 mod placement;
+mod trial;
 mod wire;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ use crate::error::{Call, ErrorKind, Result};
 use crate::heap::size;
 use crate::runtime::{bootstrap_options, early_error};
 use crate::settings::Settings;
+pub(crate) use explain::{Subject, bearing_on, bearing_on_all};
 pub use pair::Reach;
 pub use placement::{Path, Placement};
 
@@ -29,8 +31,8 @@ const DOCTOR: Call = Call::new(c"doctor");
 pub struct Host {
     pub machine: Machine,
     /// What trying showed. Absent for a tree of files.
-    trial: Option<climb::Trial>,
-    /// What a PE on each GPU would bring to the choice of ports; one entry if there is no GPU.
+    trial: Option<trial::Trial>,
+    /// What a PE on each GPU, or else on each port, would bring to the choice of ports.
     offers: Vec<(Option<String>, Offer)>,
     heap_bytes: u64,
 }
@@ -63,12 +65,23 @@ pub fn examine_trees(roots: &[PathBuf]) -> Report {
     )
 }
 
-/// Examines this host and, under a launcher, all hosts of the job. Only PE 0 gets a report.
+/// Examines this host and, under a launcher, all hosts of the job. Only PE 0 gets a report,
+/// unless the job cannot form: then each process reports on its own host.
 pub fn examine_job() -> Result<Option<Report>> {
     let (settings, complaints) = Settings::from_environment();
     let failed = |error: &dyn std::fmt::Display| early_error(ErrorKind::StartUp, DOCTOR, error);
-    let job = Job::join(Source::Launcher, &bootstrap_options(&settings))
-        .map_err(|error| failed(&error))?;
+    let job = match Job::join(Source::Launcher, &bootstrap_options(&settings)) {
+        Ok(job) => job,
+        Err(error) => {
+            let name = nix::unistd::gethostname().unwrap_or_default();
+            let mut host = examine_this_host(&name.to_string_lossy(), 1, &settings, complaints);
+            if let Some(trial) = &mut host.trial {
+                let advice = "Until that is mended, no job starts, and this report covers one host";
+                trial.add("launcher", Status::Fail, error.to_string(), advice);
+            }
+            return Ok(Some(report(vec![host], Vec::new(), &settings)));
+        }
+    };
     let speaks_for_host = job.local_ranks()[0] == job.rank();
     let own = speaks_for_host.then(|| {
         examine_this_host(
@@ -115,7 +128,7 @@ fn examine_this_host(
         .unwrap_or(size::committed_default(size::host_memory(), local_pes));
     let (mut machine, mut trial) = std::thread::scope(|scope| {
         let files = scope.spawn(|| Machine::read("/".as_ref(), Machine::TIME_LIMIT));
-        let trial = climb::try_host(name, settings, heap_bytes);
+        let trial = trial::try_host(name, settings, heap_bytes);
         (
             files
                 .join()
@@ -124,7 +137,13 @@ fn examine_this_host(
         )
     });
     name.clone_into(&mut machine.host);
-    trial.add_complaints(name, complaints);
+    const SHOW: &str = "See every setting and its form: symheap info";
+    for complaint in complaints {
+        trial.add("settings", Status::Fail, complaint, SHOW);
+    }
+    for warning in crate::settings::misspellings() {
+        trial.add("settings", Status::Warn, warning, SHOW);
+    }
     let offers = trial
         .offers
         .take()
@@ -153,6 +172,7 @@ fn report(hosts: Vec<Host>, reach: Vec<Vec<Reach>>, settings: &Settings) -> Repo
         }
     }
     findings.extend(pair::findings(&machines, &reach));
+    explain::point_to_causes(&mut findings);
     let (placements, path) = placement::plan(&hosts, &findings, settings);
     Report {
         findings,
@@ -168,48 +188,12 @@ pub fn has_gpu() -> bool {
     crate::gpu::trial::visible_gpus().is_ok_and(|gpus| !gpus.is_empty())
 }
 
-/// What a start-up error is about.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Subject {
-    Rdma,
-    Gpu,
-}
-
-/// Lines to add to a start-up error: this host's problems that bear on it. It ends well before
-/// `deadline`, so that the error is not overtaken by a bare timeout.
-pub(crate) fn bearing_on(subject: Subject, deadline: Option<Instant>) -> String {
-    const MOST: Duration = Duration::from_secs(2);
-    let limit = deadline.map_or(MOST, |deadline| {
-        MOST.min(deadline.saturating_duration_since(Instant::now()) / 2)
-    });
-    let checks: &[&str] = match subject {
-        Subject::Rdma => &[
-            "modules",
-            "provider",
-            "device-access",
-            "adapter",
-            "port",
-            "subnet-manager",
-            "gid",
-            "memlock",
-            "fabric",
-        ],
-        Subject::Gpu => &["gpu-driver", "modules", "device-access"],
-    };
-    let heap_bytes = Settings::from_environment()
-        .0
-        .heap_size
-        .unwrap_or(size::committed_default(size::host_memory(), 1));
-    let findings = diagnose(&[Machine::read("/".as_ref(), limit)], heap_bytes);
-    let problems = findings.iter().filter(|finding| {
-        finding.status >= Status::Warn && checks.contains(&finding.check.as_str())
-    });
-    problems
-        .map(|finding| {
-            format!(
-                "\n  doctor, {}: {}. {}",
-                finding.check, finding.evidence, finding.advice
-            )
-        })
-        .collect()
+/// Names the first few of `hosts`, and counts the rest.
+pub fn name_hosts(hosts: &[impl AsRef<str>]) -> String {
+    const NAMED: usize = 8;
+    let names: Vec<&str> = hosts.iter().take(NAMED).map(AsRef::as_ref).collect();
+    match hosts.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
 }

@@ -13,8 +13,9 @@ use symheap_doctor::{Finding, Machine, Status};
 use symheap_transports::ibrc::{self, Domain};
 use symheap_transports::{Error, Exchange, tcp};
 
-use super::gather;
+use super::climb::Refusal;
 use super::wire::{Partner, Wire};
+use super::{gather, name_hosts};
 use crate::settings::{Settings, Transport};
 
 const CONNECT_TIME: Duration = Duration::from_secs(6);
@@ -110,9 +111,9 @@ fn meet(job: &Job, settings: &Settings, other: u32) -> Result<Reach, String> {
         outcome = outcome.or_else(|| match finished.try_recv() {
             Ok(Ok(reach)) => Some(reach),
             Ok(Err(Error::JobFailed)) => Some(Reach::Failed(String::new())),
-            Ok(Err(error)) => Some(Reach::Failed(error.to_string())),
+            Ok(Err(error)) => Some(Reach::Failed(Refusal::from(error).cause)),
             Err(_) => (Instant::now() > deadline + OVERTIME)
-                .then(|| Reach::Failed("the attempt did not return".into())),
+                .then(|| Reach::Failed("the attempt did not return in time".into())),
         });
         let turn = Turn {
             records: first.into_iter().chain(to_send.try_iter()).collect(),
@@ -161,55 +162,97 @@ fn connect(wire: &Wire, settings: &Settings, tcp: tcp::Config) -> Result<Reach, 
     wire.all_gather("done", Vec::new()).map(|_| reach)
 }
 
-/// One finding for each pair that has a problem, or one that says that none has.
+/// One finding for each host that is in trouble with others, or for each host that none is.
 pub(super) fn findings(machines: &[Machine], reach: &[Vec<Reach>]) -> Vec<Finding> {
-    let finding = |host: &Machine, status, evidence, advice: &str| Finding {
+    let finding = |host: usize, status, evidence, advice: &str| Finding {
         check: "reach".into(),
         status,
-        host: host.host.clone(),
+        host: machines[host].host.clone(),
         evidence,
         advice: advice.into(),
     };
+    let names =
+        |hosts: Vec<usize>| name_hosts(&Vec::from_iter(hosts.iter().map(|&it| &machines[it].host)));
     let mut findings = Vec::new();
-    for (a, row) in reach.iter().enumerate() {
-        for (b, seen) in row.iter().enumerate().skip(a + 1) {
-            let other = &machines[b].host;
-            let cause = [seen, &reach[b][a]]
-                .into_iter()
-                .filter_map(|seen| {
-                    if let Reach::Failed(cause) = seen {
-                        Some(cause)
-                    } else {
-                        None
-                    }
-                })
-                .max_by_key(|cause| cause.len());
-            findings.extend(match (cause, seen) {
-                (Some(cause), _) => Some(finding(
-                    &machines[a],
-                    Status::Fail,
-                    format!("cannot write to {other}: {cause}"),
-                    "Check the switches, routes and firewalls between the two hosts",
-                )),
-                (None, Reach::Tcp(why)) if !why.is_empty() => Some(finding(
-                    &machines[a],
-                    Status::Warn,
-                    format!("reaches {other} only over tcp: {why}"),
-                    "",
-                )),
-                _ => None,
-            });
-        }
+    let failure = |seen: &Reach| match seen {
+        Reach::Failed(cause) => Some(cause.clone()),
+        _ => None,
+    };
+    for (host, others, cause) in blame(reach, failure) {
+        let evidence = format!("cannot write to {}: {cause}", names(others));
+        let advice = "Check the switches, routes and firewalls between the hosts, or choose other \
+                      ports with SYMHEAP_HCA";
+        findings.push(finding(host, Status::Fail, evidence, advice));
     }
-    if findings.is_empty() && !reach.is_empty() {
-        findings.extend(machines.iter().map(|host| {
-            finding(
-                host,
-                Status::Ok,
-                "a write reaches every other host".into(),
-                "",
-            )
-        }));
+    let detour = |seen: &Reach| match seen {
+        Reach::Tcp(why) if !why.is_empty() => Some(why.clone()),
+        _ => None,
+    };
+    for (host, others, why) in blame(reach, detour) {
+        let evidence = format!("reaches {} only over tcp: {why}", names(others));
+        let advice = "To accept that: export SYMHEAP_TRANSPORT=shm+tcp";
+        findings.push(finding(host, Status::Warn, evidence, advice));
+    }
+    if findings.is_empty() {
+        let evidence = || "a write reaches every other host".to_owned();
+        findings.extend((0..reach.len()).map(|host| finding(host, Status::Ok, evidence(), "")));
     }
     findings
+}
+
+/// Lays the pairs that have some `trouble` at as few doors as it can: each host, the others that
+/// it has the trouble with, and a cause.
+fn blame(
+    reach: &[Vec<Reach>],
+    trouble: impl Fn(&Reach) -> Option<String>,
+) -> Vec<(usize, Vec<usize>, String)> {
+    let cause = |a: usize, b: usize| {
+        let both = [&reach[b][a], &reach[a][b]].into_iter();
+        both.filter_map(&trouble).max_by_key(String::len)
+    };
+    let hosts = || 0..reach.len();
+    let mut partners: Vec<Vec<usize>> = hosts()
+        .map(|a| hosts().filter(|&b| cause(a, b).is_some()).collect())
+        .collect();
+    // Of two that are equally troubled, the one that saw a cause is the likelier.
+    let saw_cause = |host: usize| {
+        let mut causes = reach[host].iter().filter_map(&trouble);
+        causes.any(|cause| !cause.is_empty())
+    };
+    let mut blamed = Vec::new();
+    while let Some(host) = (hosts().rev())
+        .filter(|&host| !partners[host].is_empty())
+        .max_by_key(|&host| (partners[host].len(), saw_cause(host)))
+    {
+        let others = std::mem::take(&mut partners[host]);
+        (partners.iter_mut()).for_each(|theirs| theirs.retain(|&other| other != host));
+        let cause = cause(host, others[0]).unwrap_or_default();
+        blamed.push((host, others, cause));
+    }
+    blamed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_bad_host_gets_one_finding() {
+        let cell = |a: usize, b: usize| match (a, b) {
+            _ if a == b => Reach::Itself,
+            (2, _) => Reach::Failed("link down".into()),
+            (_, 2) => Reach::Failed(String::new()),
+            _ => Reach::Ibrc,
+        };
+        let blamed = |hosts: std::ops::Range<usize>| {
+            let row = |a| hosts.clone().map(|b| cell(a, b)).collect();
+            let reach: Vec<Vec<Reach>> = hosts.clone().map(row).collect();
+            blame(&reach, |seen| match seen {
+                Reach::Failed(cause) => Some(cause.clone()),
+                _ => None,
+            })
+        };
+        assert_eq!(blamed(0..4), [(2, vec![0, 1, 3], "link down".to_owned())]);
+        assert_eq!(blamed(1..3), [(1, vec![0], "link down".to_owned())]);
+    }
 }

@@ -4,12 +4,13 @@ use std::net::Ipv6Addr;
 
 use serde::Serialize;
 use symheap_doctor::machine::{self, PciDevice};
-use symheap_doctor::{Finding, Machine};
+use symheap_doctor::{Finding, Machine, Status};
 use symheap_transports::ibrc::{
-    self, Capabilities, GidKind, LinkLayer, Offer, PciPlace, PortFilter, PortState, Survey,
+    self, Capabilities, Distance, GidKind, LinkLayer, Offer, PciPlace, PortFilter, PortState,
+    Survey,
 };
 
-use super::Host;
+use super::{Host, name_hosts};
 use crate::settings::{Settings, Transport};
 
 /// One PE of a job with a PE on each GPU.
@@ -18,9 +19,48 @@ pub struct Placement {
     pub pe: usize,
     pub host: String,
     pub gpu: Option<String>,
-    /// Each port of the host, and its distance from the GPU.
-    pub distances: Vec<(String, String)>,
+    /// One for each port of the host.
+    pub distances: Vec<Nearness>,
     pub port: Option<String>,
+}
+
+/// How far a port is from a GPU.
+#[derive(Debug, Serialize)]
+pub struct Nearness {
+    pub port: String,
+    /// As `nvidia-smi topo -m` has it.
+    pub code: &'static str,
+    pub distance: String,
+}
+
+fn nearness((port, distance): &(ibrc::Port, Distance)) -> Nearness {
+    let code = match distance {
+        Distance::OneSwitch => "PIX",
+        Distance::Switches => "PXB",
+        Distance::HostBridge => "PHB",
+        Distance::NumaNode => "NODE",
+        Distance::System => "SYS",
+        Distance::Unknown => "?",
+    };
+    Nearness {
+        port: port.to_string(),
+        code,
+        distance: distance.to_string(),
+    }
+}
+
+/// A host is taken to run a PE on each GPU or, with no GPU, on each active port.
+pub(super) fn one_for_each_pe<G, T>(
+    gpus: &[G],
+    survey: &Survey,
+    offer: impl Fn(Option<&G>) -> T,
+) -> Vec<T> {
+    if gpus.is_empty() {
+        let active = (survey.ports.iter()).filter(|(port, _)| port.state == PortState::Active);
+        (0..active.count().max(1)).map(|_| offer(None)).collect()
+    } else {
+        gpus.iter().map(Some).map(offer).collect()
+    }
 }
 
 /// The paths that such a job would use.
@@ -45,11 +85,7 @@ pub(super) fn plan(
         pe,
         host: offer.host.clone(),
         gpu: gpu.clone(),
-        distances: offer
-            .ports
-            .iter()
-            .map(|(port, distance)| (port.to_string(), distance.to_string()))
-            .collect(),
+        distances: offer.ports.iter().map(nearness).collect(),
         port: planned.as_ref().ok().map(|all| all[pe].port.to_string()),
     };
     let has_problem = |checks: &[&str]| {
@@ -62,9 +98,27 @@ pub(super) fn plan(
         true if is_pinned => "; the GPU heap is in pinned host memory",
         true => "; the NIC reaches GPU memory directly",
     };
-    let has_no_provider = findings
-        .iter()
-        .any(|finding| finding.check == "provider" && finding.is_problem());
+    // Files alone do not tell the choice of ports that the devices cannot be opened.
+    let hosts_that_fail = |checks: &[&str]| {
+        let fails = |host: &&String| {
+            let mut own = findings.iter().filter(|it| it.host == **host);
+            own.any(|it| it.status == Status::Fail && checks.contains(&&*it.check))
+        };
+        let names = hosts.iter().map(|host| &host.machine.host);
+        names.filter(fails).collect::<Vec<_>>()
+    };
+    let cannot_open = |host: &Host| {
+        let machine = &host.machine;
+        let is_open = |adapter: &machine::Adapter| {
+            let mut nodes = machine.nodes.iter();
+            let node = nodes.find(|node| Some(&node.path) == adapter.node_path().as_ref());
+            node.is_some_and(|node| machine.process.can_open(node) != Some(false))
+        };
+        host.trial.is_none()
+            && (!machine.adapters.iter().any(is_open)
+                || hosts_that_fail(&["provider"]).contains(&&machine.host))
+    };
+    let doomed = hosts_that_fail(&["memlock", "try-rdma", "reach"]);
     let network = match (&planned, settings.transport) {
         (_, Transport::Shm) => "none, since SYMHEAP_TRANSPORT is shm".to_owned(),
         (_, chosen @ (Transport::Tcp | Transport::NoRdma)) => format!(
@@ -72,7 +126,12 @@ pub(super) fn plan(
             chosen.name(),
             gpu_heap(true)
         ),
-        (Ok(all), _) if !has_no_provider => format!(
+        (Ok(all), _) if !hosts.iter().any(cannot_open) && !doomed.is_empty() => format!(
+            "ibrc on {}, but start-up fails on {}",
+            all[0].network(),
+            name_hosts(&doomed)
+        ),
+        (Ok(all), _) if !hosts.iter().any(cannot_open) => format!(
             "ibrc on {}{}",
             all[0].network(),
             gpu_heap(has_problem(&["peer-memory", "bar1", "try-gpu-memory"]))
@@ -130,15 +189,7 @@ pub(super) fn offers_from_files(
             ),
         )
     };
-    if machine.gpus.is_empty() {
-        vec![offer(None)]
-    } else {
-        machine
-            .gpus
-            .iter()
-            .map(|gpu| offer(Some(&gpu.pci)))
-            .collect()
-    }
+    one_for_each_pe(&machine.gpus, &survey, |gpu| offer(gpu.map(|gpu| &gpu.pci)))
 }
 
 /// `None` for a port that a survey could not use. What does not bear on the choice is left at 0.
@@ -146,7 +197,7 @@ fn port(port: &machine::Port) -> Option<ibrc::Port> {
     let (device, number) = port
         .name
         .rsplit_once(':')
-        .filter(|_| port.state.is_ok() && !port.is_iwarp)?;
+        .filter(|_| port.state.is_ok() && (port.is_infiniband() || port.is_roce()))?;
     let gid = |gid: &machine::Gid| {
         let kind = match gid.kind.as_deref() {
             _ if port.is_infiniband() => GidKind::InfiniBand,
@@ -157,7 +208,7 @@ fn port(port: &machine::Port) -> Option<ibrc::Port> {
             index: gid.index.try_into().ok()?,
             value: Ipv6Addr::from(gid.value),
             kind,
-            foreign: port.is_roce() && !gid.interface_is_visible,
+            foreign: port.is_roce() && gid.is_foreign,
         })
     };
     Some(ibrc::Port {

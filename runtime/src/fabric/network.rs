@@ -3,7 +3,7 @@
 use symheap_transports::ibrc::{self, Domain};
 use symheap_transports::{Connected, Exchange, Region, tcp};
 
-use crate::diagnosis::Subject;
+use crate::diagnosis::{self, Subject};
 use crate::error::Result;
 use crate::phase::Phase;
 use crate::settings::{Settings, Transport};
@@ -32,13 +32,11 @@ impl Network {
             Ok(choice) => Ok(Self::Ibrc(Box::new(
                 Domain::open(choice).map_err(|error| phase.broken_rdma(error))?,
             ))),
-            Err(unusable) if settings.transport == Transport::Ibrc => Err(phase.fail_explained(
-                Subject::Rdma,
-                format!(
-                    "SYMHEAP_TRANSPORT is ibrc, which this job cannot use: {}",
-                    unusable.reason
-                ),
-            )),
+            Err(unusable) if settings.transport == Transport::Ibrc => Err(phase.fail(format!(
+                "SYMHEAP_TRANSPORT is ibrc, which this job cannot use: {}{}",
+                unusable.reason,
+                diagnosis::bearing_on_all(Subject::Rdma, phase)?
+            ))),
             Err(unusable) => Ok(Self::Tcp {
                 because: format!(
                     "ibrc cannot be used: {}",

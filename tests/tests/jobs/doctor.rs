@@ -90,6 +90,14 @@ fn a_bad_setting_is_a_finding() {
 }
 
 #[test]
+fn a_job_that_cannot_form_still_gets_a_report() {
+    let job = Job::symheap(["doctor", "--json"]).env("SLURM_STEP_NUM_TASKS", "2");
+    let output = job.fails().says(&["\"memlock\""]);
+    let said = evidence(&output, "launcher", "fail");
+    assert!(said.contains("srun --mpi=pmix"), "{output}");
+}
+
+#[test]
 fn under_a_launcher_one_report_covers_every_pair_of_hosts() {
     let job = Job::new(5, symheap())
         .args(["doctor", "--json"])
@@ -107,6 +115,29 @@ fn under_a_launcher_one_report_covers_every_pair_of_hosts() {
             ["tcp", "tcp", "-"]
         ])
     );
+}
+
+#[test]
+fn the_manual_quotes_messages_that_exist() {
+    let page = std::fs::read_to_string(root().join("docs/troubleshooting.md")).unwrap();
+    let mut sections = page.split("\n## ");
+    let ours = sections.find(|it| it.starts_with("symheap's messages"));
+    let first_cells = ours
+        .unwrap()
+        .lines()
+        .filter_map(|row| row.split('|').nth(1));
+    let quotes: Vec<&str> = first_cells
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .collect();
+    assert!(quotes.len() > 20, "{quotes:?}");
+    let folders = ["bootstrap", "kernels", "runtime", "transports"].map(|it| format!("{it}/src"));
+    let search = Job::command("grep").args(["-rh", "--exclude-dir=tests", ""]);
+    let sources = search.args(folders).current_dir(root()).passes().stdout;
+    // A long string goes on after a backslash, on the next line.
+    let sources: String = sources.split("\\\n").map(str::trim_start).collect();
+    for quote in quotes {
+        assert!(sources.contains(quote), "no code prints {quote:?}");
+    }
 }
 
 #[test]

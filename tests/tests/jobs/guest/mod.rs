@@ -3,6 +3,7 @@
 //! A boot is slow, so all cases share one: the test builds their programs, then runs itself in
 //! the guest. `GUEST_CASES=word` runs only the cases with that word in their names.
 
+mod doctor;
 mod faults;
 mod traffic;
 
@@ -54,7 +55,7 @@ fn jobs_over_soft_roce() {
 
 fn run_cases() {
     let wanted = std::env::var("GUEST_CASES").unwrap_or_default();
-    let mut cases = [traffic::CASES, faults::CASES].concat();
+    let mut cases = [traffic::CASES, faults::CASES, doctor::CASES].concat();
     cases.retain(|(name, _)| name.contains(&wanted));
     assert!(!cases.is_empty(), "no case has {wanted:?} in its name");
     cases.retain(|(name, case)| {
