@@ -79,3 +79,8 @@ pub(crate) fn absence(absent: &str, step: &str) -> String {
          if some are only slow, raise SYMHEAP_TIMEOUT"
     )
 }
+
+/// The message for PEs that ended before the job had formed.
+pub(crate) fn ended_in_init(who: &str) -> String {
+    format!("{who} ended while the other PEs needed it for init")
+}

@@ -15,6 +15,7 @@ mod job;
 pub mod launch;
 mod network;
 mod options;
+mod process;
 mod roster;
 mod secret;
 #[cfg(test)]

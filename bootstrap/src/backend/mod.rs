@@ -9,6 +9,7 @@ pub(crate) mod own;
 mod pmi;
 mod pmix;
 mod presence;
+mod siblings;
 pub(crate) mod unique_id;
 
 use std::time::Instant;

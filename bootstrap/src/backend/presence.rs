@@ -12,12 +12,13 @@ use std::time::{Duration, Instant};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, bind, socket};
 
 use super::own_error;
-use crate::error::{absence, name_pe, name_pes};
+use super::siblings::Siblings;
+use crate::error::{absence, ended_in_init, name_pe, name_pes};
 use crate::network::{Host, fingerprint};
 use crate::options::has_passed;
 use crate::secret::hex;
 use crate::tree::Place;
-use crate::{Error, Failure};
+use crate::{Error, Failure, process};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 /// A PE that gives up stays this long, so that the others do not take it for the cause.
@@ -46,15 +47,6 @@ impl Marker {
         let is_ours = std::fs::symlink_metadata(&link)
             .is_ok_and(|link| link.uid() == nix::unistd::geteuid().as_raw());
         is_ours && std::fs::metadata(&link).is_ok_and(|socket| socket.ino() == self.inode)
-    }
-
-    fn has_died(&self) -> bool {
-        match std::fs::read_to_string(format!("/proc/{}/stat", self.pid)) {
-            Ok(stat) => stat
-                .rsplit_once(") ")
-                .is_some_and(|(_, rest)| rest.starts_with('Z')),
-            Err(error) => error.kind() == std::io::ErrorKind::NotFound,
-        }
     }
 }
 
@@ -96,6 +88,8 @@ impl Presence {
         deadline: Option<Instant>,
         mut poll: impl FnMut(Instant) -> Result<Option<T>, Error>,
     ) -> Result<T, Error> {
+        // Only a barrier that takes long is worth a search of /proc.
+        let mut siblings = None;
         loop {
             let next_look = Instant::now() + LOOK_INTERVAL;
             let outcome = poll(deadline.map_or(next_look, |deadline| deadline.min(next_look)));
@@ -105,7 +99,10 @@ impl Presence {
                 return Ok(result);
             }
             let overdue = || has_passed(deadline).then(|| self.overdue());
-            if let Some(error) = self.deaths().or(outcome.err()).or_else(overdue) {
+            let unseen =
+                || self.unseen_deaths(siblings.get_or_insert_with(Siblings::find).as_mut()?);
+            let deaths = self.deaths().or_else(unseen);
+            if let Some(error) = deaths.or(outcome.err()).or_else(overdue) {
                 std::thread::sleep(BEFORE_GIVING_UP);
                 return Err(error);
             }
@@ -149,20 +146,21 @@ impl Presence {
         let dead: Vec<u32> = self
             .seen
             .iter()
-            .filter(|(_, marker)| marker.has_died())
+            .filter(|(_, marker)| process::has_ended(marker.pid))
             .map(|(&rank, _)| rank)
             .collect();
-        let first = *dead.first()?;
-        Some(
-            Failure::new(
-                first,
-                format!(
-                    "{} ended while the other PEs needed it for init",
-                    name_local(&dead)
-                ),
-            )
-            .into(),
-        )
+        Some(ended(*dead.first()?, &name_local(&dead)))
+    }
+
+    fn unseen_deaths(&self, siblings: &mut Siblings) -> Option<Error> {
+        let survivors = siblings.survivors()?;
+        let mut dead = self.local_ranks();
+        dead.retain(|rank| !survivors.ranks.contains(rank));
+        Some(if dead.len() == survivors.ended {
+            ended(dead[0], &name_local(&dead))
+        } else {
+            ended(self.place.rank, &format!("a PE on {}", Host::this().name))
+        })
     }
 
     fn overdue(&self) -> Error {
@@ -192,6 +190,10 @@ impl Presence {
                 .collect(),
         }
     }
+}
+
+fn ended(rank: u32, who: &str) -> Error {
+    Failure::new(rank, ended_in_init(who)).into()
 }
 
 fn name_local(ranks: &[u32]) -> String {

@@ -3,7 +3,9 @@
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
+
+use crate::process;
 
 /// Makes this process their parent, and kills them when it is dropped.
 pub(super) struct Orphans {
@@ -44,24 +46,6 @@ fn children() -> Vec<Pid> {
     {
         return Vec::new();
     }
-    let child = |entry: std::fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // The fields after the name are the state, then the parent.
-        let stat = String::from_utf8_lossy(&stat);
-        let parent: i32 = stat
-            .rsplit_once(')')?
-            .1
-            .split_whitespace()
-            .nth(1)?
-            .parse()
-            .ok()?;
-        (parent == getpid().as_raw()).then_some(Pid::from_raw(pid))
-    };
-    std::fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(child)
-        .collect()
+    let children = process::children(std::process::id()).into_iter();
+    children.map(|id| Pid::from_raw(id as i32)).collect()
 }

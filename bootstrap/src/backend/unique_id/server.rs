@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use super::HUB;
 use super::wire::Wire;
 use crate::Failure;
+use crate::error::ended_in_init;
 use crate::hub::{Exchange, Hub, Reply, Request};
 use crate::network::{Gate, Listener};
 use crate::secret::Secret;
@@ -95,13 +96,7 @@ impl Server {
         }
         if has_spoken {
             self.change(|hub| {
-                hub.fail(Failure::new(
-                    rank,
-                    format!(
-                        "{} ended while the other PEs needed it for init",
-                        hub.name(rank)
-                    ),
-                ));
+                hub.fail(Failure::new(rank, ended_in_init(&hub.name(rank))));
                 true
             });
         }

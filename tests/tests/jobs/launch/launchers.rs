@@ -78,6 +78,11 @@ impl Launcher {
         assert_told(&output, 1, &["PE 1 on", "did not reach init"]);
     }
 
+    fn ends_when_a_pe_exits_before_init(&self) {
+        let output = self.job(&member(), &["absent", "2"]).output();
+        assert_told(&output, 1, &["PE 2 on", "needed it for init"]);
+    }
+
     fn ends_when_a_pe_is_killed_in_the_exchange(&self) {
         let mut job = self.job(&member(), &["late", "0"]).spawn();
         let victim = pids(&mut job, "before", 4)[2];
@@ -179,6 +184,7 @@ fn slurm() {
         Launcher::passes_on_global_exit,
         Launcher::ends_when_a_pe_is_lost,
         Launcher::ends_when_a_pe_never_joins,
+        Launcher::ends_when_a_pe_exits_before_init,
         Launcher::ends_when_a_pe_is_killed_in_the_exchange,
         Launcher::ends_when_a_pe_is_stopped,
     ]);
@@ -187,6 +193,7 @@ fn slurm() {
         Launcher::passes_on_global_exit,
         Launcher::ends_when_a_pe_is_lost,
         Launcher::ends_when_a_pe_never_joins,
+        Launcher::ends_when_a_pe_exits_before_init,
         Launcher::ends_when_a_pe_is_stopped,
     ]);
     pmi2.works_with_mpi("mpicc.mpich");
@@ -272,6 +279,7 @@ fn hydra() {
         Launcher::passes_on_global_exit,
         Launcher::ends_when_a_pe_is_lost,
         Launcher::ends_when_a_pe_never_joins,
+        Launcher::ends_when_a_pe_exits_before_init,
         |hydra| hydra.works_with_mpi("mpicc.mpich"),
     ]);
     Launcher::isolated(&format!("{HYDRA} -pmi-port")).starts_again_and_again();
