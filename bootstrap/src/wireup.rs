@@ -228,3 +228,42 @@ fn shortened(failure: &Failure) -> Failure {
         ..*failure
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives every other PE this record.
+    struct Canned(Vec<u8>);
+
+    impl Backend for Canned {
+        fn place(&self) -> Place {
+            Place { rank: 1, size: 2 }
+        }
+
+        fn exchange(
+            &mut self,
+            _: &[u8],
+            wanted: &[u32],
+            _: Option<Instant>,
+        ) -> Result<Vec<Vec<u8>>, Error> {
+            Ok(vec![self.0.clone(); wanted.len()])
+        }
+    }
+
+    #[test]
+    fn another_version_or_build_is_named() {
+        for (record, expected) in [
+            (
+                serialize(&("0.0.9", 7u8)),
+                "PE 0 runs symheap 0.0.9, but PE 1 on",
+            ),
+            (serialize(&(VERSION, 7u8)), "the same build"),
+            (Vec::new(), "damaged start-up record for PE 0"),
+        ] {
+            let wiring = wire_up(&mut Canned(record), &Options::default(), None);
+            let error = wiring.err().unwrap().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

@@ -38,6 +38,7 @@ mod api;
 mod atomics;
 mod backoff;
 mod collectives;
+mod cores;
 mod diagnosis;
 mod engine;
 mod error;

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use symheap_bootstrap::{Job, Options, Source, UniqueId};
@@ -14,10 +15,10 @@ use crate::gpu::{self, Gpu};
 use crate::health::Health;
 use crate::heap::size;
 use crate::host::HostMemory;
-use crate::log;
 use crate::phase::Phase;
 use crate::settings::{self, GpuMapping, Settings, Transport};
 use crate::teams::Teams;
+use crate::{cores, log};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -52,10 +53,12 @@ pub struct Runtime {
     pub(crate) gpu_expected: bool,
     /// The size of a heap that takes its memory at once, if no setting says.
     pub(crate) committed_default: u64,
+    /// The cores that the PEs of this host have between them.
+    pub(crate) host_cores: usize,
     claim: Claim,
 }
 
-/// What all PEs compare before anything is built.
+/// What all PEs compare before anything is built. Joining has compared their versions.
 #[derive(Serialize, Deserialize)]
 struct Introduction {
     transport: Transport,
@@ -132,10 +135,13 @@ impl Runtime {
         log::start(settings.log.clone());
         let job = Job::join(options.source, &bootstrap_options(&settings))
             .map_err(|error| early_error(ErrorKind::StartUp, call, error))?;
+        let deadline = settings.timeout.map(|timeout| Instant::now() + timeout);
+        let host_cores =
+            cores::count(&job, deadline).map_err(|failure| Error::job_failed(&failure))?;
         let neighbours = job.local_ranks().len();
         let health = Health::new(
             job,
-            if neighbours <= host_cores() {
+            if neighbours <= host_cores {
                 Patience::OWN_CORE
             } else {
                 Patience::SHARED_CORE
@@ -182,6 +188,7 @@ impl Runtime {
             settings,
             gpu_expected,
             committed_default,
+            host_cores,
             claim,
         };
         if gpu_expected {
@@ -304,18 +311,6 @@ impl Runtime {
     }
 }
 
-/// The host's cores, whichever of them this process is bound to: launchers bind PEs apart.
-pub(crate) fn host_cores() -> usize {
-    let online = nix::unistd::sysconf(nix::unistd::SysconfVar::_NPROCESSORS_ONLN)
-        .ok()
-        .flatten()
-        .unwrap_or(1) as usize;
-    match std::thread::available_parallelism().map_or(1, usize::from) {
-        1 => online,
-        allowed => allowed,
-    }
-}
-
 fn announce(settings: &Settings) {
     settings::misspellings()
         .iter()
@@ -333,13 +328,6 @@ fn introduce(
     settings: &Settings,
     committed_default: u64,
 ) -> Result<Vec<Introduction>> {
-    // Alone, since other versions may lay the next record out differently.
-    let versions = phase.gather("versions", &VERSION.to_owned())?;
-    phase.require_equal(
-        versions,
-        |version| format!("runs symheap {version}"),
-        "Install one version on every host",
-    )?;
     let Settings {
         transport,
         gpu_mapping,

@@ -26,7 +26,7 @@ use crate::fabric::{Arena, Fabric, Network, Split};
 use crate::heap::{Allocator, size};
 use crate::phase::Phase;
 use crate::place::Span;
-use crate::runtime::{Runtime, host_cores};
+use crate::runtime::Runtime;
 use crate::settings::{GpuMapping, format_size};
 
 /// `CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER`: this GPU's kernels see the NIC's writes in order.
@@ -310,7 +310,7 @@ impl Runtime {
                 "the proxy thread shares this PE's only core with the program, which slows kernels' transfers. Give each PE two cores: srun -c 2, or mpirun --bind-to none"
             );
         }
-        if has_one_core || 2 * self.node_pes().len() > host_cores() {
+        if has_one_core || 2 * self.node_pes().len() > self.host_cores {
             Patience::SHARED_CORE
         } else {
             Patience::OWN_CORE

@@ -125,3 +125,27 @@ fn a_job_at_rest_has_few_links_no_outside_listener_and_an_idle_control_thread() 
     job.signal(Signal::SIGUSR1);
     assert_all_done(&job.wait(), 16);
 }
+
+#[test]
+fn settings_that_differ_are_named_on_every_pe() {
+    for (setting, words) in [
+        (
+            "SYMHEAP_HEAP_SIZE=3M",
+            ["default heap size", "3145728 bytes"],
+        ),
+        (
+            "SYMHEAP_TRANSPORT=tcp",
+            ["SYMHEAP_TRANSPORT=auto", "SYMHEAP_TRANSPORT=tcp"],
+        ),
+    ] {
+        let job = job(3, &["rounds", "1"], "0");
+        let output = job
+            .on_each_pe(&format!("[ $pe != 2 ] || export {setting}"))
+            .output();
+        assert_told(
+            &output,
+            3,
+            &[&["PE 0 on", "but PE 2 on"], &words[..]].concat(),
+        );
+    }
+}
