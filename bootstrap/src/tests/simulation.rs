@@ -63,6 +63,14 @@ impl Simulation {
         simulation
     }
 
+    /// Starts a PE again, with a timeout of its own.
+    pub fn set_timeout(&mut self, rank: u32, timeout: Option<Duration>) {
+        let size = self.pes.len() as u32;
+        self.pes[rank as usize].node =
+            Node::new(Place { rank, size }, Names::default(), timeout, self.now);
+        self.drain(rank);
+    }
+
     pub fn enter(
         &mut self,
         rank: u32,

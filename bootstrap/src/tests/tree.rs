@@ -144,3 +144,11 @@ fn busy_and_suspended_jobs_are_not_at_fault() {
     }
     assert!(job.pes.iter().all(|pe| pe.end.is_none()));
 }
+
+#[test]
+fn a_pe_with_no_timeout_of_its_own_still_answers() {
+    let mut job = Simulation::new(4, Some(TIMEOUT), 1);
+    job.set_timeout(2, None);
+    job.run(3 * TIMEOUT);
+    assert!(job.pes.iter().all(|pe| pe.end.is_none()));
+}
