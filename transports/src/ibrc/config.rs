@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::PortFilter;
 use crate::Error;
 
 /// The transport's settings. PEs need not agree on them.
@@ -48,6 +49,12 @@ impl Config {
         (LEAST_ACK_TIMEOUT..=USUAL_ACK_TIMEOUT)
             .rfind(|&exponent| limit.is_none_or(|limit| gives_up_after(exponent) <= limit))
             .unwrap_or(LEAST_ACK_TIMEOUT)
+    }
+
+    /// Whether the user has named the ports to use, rather than those to avoid.
+    pub(super) fn lists_ports(&self) -> bool {
+        let filter = self.ports.as_deref().map(PortFilter::parse);
+        matches!(filter, Some(Ok(filter)) if filter.names_its_ports())
     }
 
     /// Devices cut off what does not fit a field, so that has to be caught here.

@@ -44,7 +44,7 @@ impl PortFilter {
         (1..=u8::MAX).any(|port| self.allows(device, port))
     }
 
-    pub(super) fn names_its_ports(&self) -> bool {
+    pub(in crate::ibrc) fn names_its_ports(&self) -> bool {
         self.only_listed
     }
 }

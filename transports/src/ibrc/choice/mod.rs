@@ -8,6 +8,7 @@ mod port;
 mod refusal;
 mod survey;
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 pub use filter::PortFilter;
@@ -80,15 +81,20 @@ pub fn choose(
     config: &Config,
     gpu_pci_address: Option<&str>,
 ) -> Result<Result<Choice, Unusable>, Error> {
-    let gpu = gpu_pci_address.and_then(PciPlace::at_address);
-    choose_with(Library::system(), exchange, config, gpu.as_ref())
+    let gpus = match gpu_pci_address {
+        Some(address) => Vec::from_iter(PciPlace::at_address(address)),
+        None if config.lists_ports() => Vec::new(),
+        // The ports beside GPUs are wired for jobs; others, just as fast, often lead to storage.
+        None => PciPlace::of_accelerators(Path::new(pci::DEVICES)),
+    };
+    choose_with(Library::system(), exchange, config, &gpus)
 }
 
 pub(super) fn choose_with(
     library: Result<&'static Library, String>,
     exchange: &dyn Exchange,
     config: &Config,
-    gpu: Option<&PciPlace>,
+    gpus: &[PciPlace],
 ) -> Result<Result<Choice, Unusable>, Error> {
     let (pe, started) = (exchange.pe(), Instant::now());
     let allowed = exchange.deadline().map(|end| (end - started) / 2);
@@ -96,17 +102,25 @@ pub(super) fn choose_with(
     let mut retries = 0;
     loop {
         let found = survey::survey_with(&library, config)?;
-        let offer = Offer::new(exchange.host_name(pe), &found, config, gpu);
+        let offer = Offer::new(exchange.host_name(pe), &found, config, gpus);
         // Clocks differ, so the PEs vote on whether to wait any longer.
         let votes = exchange.gather("ibrc ports", &(offer, started.elapsed() < grace))?;
         let patient = votes.iter().all(|(_, patient)| *patient);
         let offers: Vec<_> = votes.into_iter().map(|(offer, _)| offer).collect();
         let planned = plan(&offers);
         let is_good = (planned.as_ref()).is_ok_and(|all| !all[pe as usize].is_last_resort());
-        if !is_good && patient && refusal::may_clear(&offers) {
+        let straggler = refusal::off_infiniband(&offers);
+        if patient && (straggler.is_some() || !is_good && refusal::may_clear(&offers)) {
             retries += 1;
             std::thread::sleep(SURVEY_INTERVAL);
             continue;
+        }
+        if straggler == Some(pe as usize) && planned.is_ok() {
+            tracing::warn!(
+                "the job uses Ethernet, because no InfiniBand port here is active: {}. \
+                 Run `symheap doctor` on this host",
+                offers[pe as usize].describe()
+            );
         }
         return Ok(planned.and_then(|assignments| {
             Ok(Choice {

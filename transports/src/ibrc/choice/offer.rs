@@ -5,9 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Distance, FULL_MEMBER, Gid, GidKind, LinkLayer, PciPlace, Port, PortFilter, PortState, Survey,
-};
+use super::{Distance, FULL_MEMBER, Gid, GidKind, LinkLayer, PciPlace, Port, PortState, Survey};
 use crate::ibrc::Config;
 
 /// One PE's ports, after its own settings have had their say.
@@ -24,21 +22,30 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub fn new(host: &str, survey: &Survey, config: &Config, gpu: Option<&PciPlace>) -> Self {
+    /// A port is as near as the nearest of `gpus`.
+    pub fn new<'a>(
+        host: &str,
+        survey: &Survey,
+        config: &Config,
+        gpus: impl IntoIterator<Item = &'a PciPlace>,
+    ) -> Self {
+        let gpus = Vec::from_iter(gpus);
         let mut problems = survey.problems.clone();
         let mut ports = Vec::new();
         for (port, place) in &survey.ports {
-            let distance = gpu.zip(place.as_ref()).map(|(gpu, nic)| gpu.distance(nic));
+            let distance = gpus
+                .iter()
+                .filter_map(|gpu| Some(gpu.distance(place.as_ref()?)))
+                .min();
             match narrow(port.clone(), config) {
                 Ok(port) => ports.push((port, distance.unwrap_or(Distance::Unknown))),
                 Err(setting) => problems.push(format!("{} has no {setting}", port.describe())),
             }
         }
-        let filter = config.ports.as_deref().map(PortFilter::parse);
         Self {
             host: host.to_owned(),
             ports,
-            listed: matches!(filter, Some(Ok(filter)) if filter.names_its_ports()),
+            listed: config.lists_ports(),
             problems,
             any_device: survey.any_device,
         }
@@ -118,6 +125,9 @@ impl Family {
 pub(super) struct Network {
     pub family: Family,
     pub pkey: u16,
+    /// Separate InfiniBand fabrics mostly keep the default prefix, and only their managers' LIDs
+    /// tell them apart. `None` takes ports under any manager, as during a handover.
+    pub manager: Option<u16>,
 }
 
 impl fmt::Display for Network {
@@ -138,10 +148,21 @@ impl fmt::Display for Network {
 impl Port {
     /// Limited members of a partition cannot reach each other, so those do not count.
     pub(super) fn networks(&self) -> impl Iterator<Item = Network> {
-        self.gids.iter().flat_map(|gid| {
-            let family = Family::of(gid);
-            let full = self.pkeys.iter().filter(|(_, key)| key & FULL_MEMBER != 0);
-            full.map(move |&(_, pkey)| Network { family, pkey })
+        let is_managed = self.link_layer == LinkLayer::InfiniBand && self.subnet_manager != 0;
+        let managers = is_managed
+            .then_some(Some(self.subnet_manager))
+            .into_iter()
+            .chain([None]);
+        managers.flat_map(move |manager| {
+            self.gids.iter().flat_map(move |gid| {
+                let family = Family::of(gid);
+                let full = self.pkeys.iter().filter(|(_, key)| key & FULL_MEMBER != 0);
+                full.map(move |&(_, pkey)| Network {
+                    family,
+                    pkey,
+                    manager,
+                })
+            })
         })
     }
 

@@ -1,9 +1,11 @@
 //! How far a NIC is from a GPU.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+
+pub(super) const DEVICES: &str = "/sys/bus/pci/devices";
 
 /// What lies between two PCI devices, nearest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,7 +65,17 @@ impl PciPlace {
 
     /// From an address as CUDA or `lspci` prints it.
     pub fn at_address(address: &str) -> Option<Self> {
-        Self::read(&Path::new("/sys/bus/pci/devices").join(sysfs_name(address)?))
+        Self::read(&Path::new(DEVICES).join(sysfs_name(address)?))
+    }
+
+    /// The 3D controllers among `devices`. Data-centre GPUs are of that class, and displays are not.
+    pub(in crate::ibrc) fn of_accelerators(devices: &Path) -> Vec<Self> {
+        let is_accelerator = |folder: &PathBuf| {
+            std::fs::read(folder.join("class")).is_ok_and(|class| class.starts_with(b"0x0302"))
+        };
+        let entries = std::fs::read_dir(devices).into_iter().flatten().flatten();
+        let folders = entries.map(|entry| entry.path()).filter(is_accelerator);
+        folders.filter_map(|folder| Self::read(&folder)).collect()
     }
 
     pub fn distance(&self, other: &Self) -> Distance {

@@ -57,15 +57,20 @@ pub fn plan(offers: &[Offer]) -> Result<Vec<Assignment>, Unusable> {
 /// storage or management network, and not set up for RDMA.
 fn cost(deal: &[Assignment]) -> impl Ord + use<> {
     let sum = |of: fn(&Assignment) -> u64| deal.iter().map(of).sum::<u64>();
-    let family = deal[0].network.family;
+    let Network {
+        family, manager, ..
+    } = deal[0].network;
     (
         family.is_link_local(),
         sum(|pe| (!pe.port.is_active()).into()),
         family.link_layer() == LinkLayer::Ethernet,
+        manager.is_none(),
         sum(|pe| pe.gid.foreign.into()),
         sum(|pe| pe.distance as u64),
         Reverse(sum(|pe| pe.port.rate.into())),
         sum(|pe| pe.pkey_index.into()),
+        // Of two fabrics, the one for storage has fewer ports.
+        Reverse(manager.map(|_| sum(|pe| pe.equals as u64))),
         family,
     )
 }

@@ -44,7 +44,9 @@ impl Gid {
     pub(crate) fn from_entry(entry: &sys::ibv_gid_entry) -> Option<Self> {
         // SAFETY: any bytes are a valid GID.
         let value = Ipv6Addr::from(unsafe { entry.gid.raw });
-        if value.is_unspecified() {
+        // An empty InfiniBand slot still has the subnet's prefix.
+        let has_no_guid = entry.gid_type == sys::IBV_GID_TYPE_IB && value.to_bits() as u64 == 0;
+        if value.is_unspecified() || has_no_guid {
             return None;
         }
         let interface = entry.ndev_ifindex;
@@ -90,6 +92,8 @@ pub struct Port {
     /// In Mbit/s; 0 if unknown.
     pub rate: u32,
     pub lid: u16,
+    /// The LID of the InfiniBand subnet manager; 0 if there is none.
+    pub subnet_manager: u16,
     /// Whether InfiniBand packets need a global route header even within the subnet.
     pub grh_required: bool,
     pub gids: Vec<Gid>,

@@ -115,3 +115,14 @@ pub(super) fn may_clear(offers: &[Offer]) -> bool {
         !network.family.is_link_local() && offers.iter().all(hopeful)
     })
 }
+
+/// A PE whose InfiniBand ports are all down, in a job where every PE has some and others' are up.
+/// It may be in the middle of a flap, which should not move the whole job to Ethernet.
+pub(super) fn off_infiniband(offers: &[Offer]) -> Option<usize> {
+    let has = |offer: &Offer, test: fn(&Port) -> bool| {
+        (offer.ports.iter()).any(|(port, _)| port.link_layer == LinkLayer::InfiniBand && test(port))
+    };
+    let is_meant_for_it = offers.iter().all(|offer| has(offer, |_| true))
+        && offers.iter().any(|offer| has(offer, Port::is_active));
+    (offers.iter().position(|offer| !has(offer, Port::is_active))).filter(|_| is_meant_for_it)
+}

@@ -149,6 +149,7 @@ fn read_port(
         mtu: 128 << port.active_mtu.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096),
         rate: rate(port.active_width, port.active_speed),
         lid: port.lid,
+        subnet_manager: port.sm_lid,
         grh_required: u32::from(port.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0,
         gids: (context.gids(number)?.iter())
             .filter_map(Gid::from_entry)

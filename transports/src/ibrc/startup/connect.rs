@@ -10,16 +10,18 @@ use super::proof::{self, Unproven};
 use super::transition::{Connector, FarEnd};
 use super::{Domain, Queues, Sizes};
 use crate::ibrc::data::{self, RemoteKey, Workspace};
+use crate::ibrc::verbs::{QueuePair, sys};
 use crate::{Connected, Error, Exchange, FailureSink};
 
 /// A new round is quicker than the NIC's own retries. The wait doubles from round to round.
 const FIRST_SILENCE: Duration = Duration::from_secs(2);
+/// A larger job waits in proportion: it is likelier to lose a packet, and its rounds cost more.
+const PEERS_PER_SILENCE: u32 = 256;
 
-/// What one PE tells another.
+/// What one PE tells all others. The numbers of its queue pairs go apart, since they differ for
+/// each peer and so grow with the square of the job.
 #[derive(Serialize, Deserialize)]
 struct Introduction {
-    /// One for each lane.
-    queue_pairs: Vec<u32>,
     first_packet: u32,
     workspace: RemoteKey,
     regions: Vec<RemoteKey>,
@@ -57,12 +59,16 @@ impl Domain {
             round += 1;
             let queues = Queues::new(&self, &sizes)?;
             let peers = self.pair_up(exchange, &queues, &workspace, &sizes, &mut patience)?;
-            // These belong to queue pairs that have been reset since.
-            while self.protection.context.next_event().is_some() {}
-            exchange.all_gather("ibrc ready", Vec::new())?;
+            let stopped = self.stopped_pair(&queues);
+            let is_in_vain = (exchange.gather("ibrc ready", &stopped.is_some())?).contains(&true);
 
-            let silence = FIRST_SILENCE * (1 << (round - 1).min(4));
-            let outcome = self.prove(&queues, &workspace, &peers, &sizes, silence, &patience)?;
+            let silence =
+                FIRST_SILENCE * (sizes.peers.div_ceil(PEERS_PER_SILENCE) << (round - 1).min(4));
+            let outcome = match stopped {
+                Some(unproven) => Err(unproven),
+                None if is_in_vain => Ok(false),
+                None => self.prove(&queues, &workspace, &peers, &sizes, silence, &patience)?,
+            };
             if let Err(unproven) = &outcome {
                 let error = unproven.report(&self.choice, round);
                 tracing::debug!("{error}");
@@ -108,17 +114,17 @@ impl Domain {
     ) -> Result<Vec<Introduction>, Error> {
         // Random, so that a late packet from an earlier round or job is not taken for a new one.
         let first_packet = random() as u32 & 0xff_ffff;
-        let peers = self.introduce(exchange, queues, workspace, first_packet)?;
+        let peers = self.introduce(exchange, workspace, first_packet)?;
+        let numbers = swap_numbers(exchange, queues)?;
         let mut connector = Connector::new(self, sizes, first_packet);
         let me = self.choice.pe;
         // Others first: where a fault hits all paths, an error that names two PEs says more.
         for pe in (me + 1..sizes.peers).chain(0..=me) {
-            let peer = &peers[pe as usize];
-            for (lane, &queue_pair) in queues.lanes().zip(&peer.queue_pairs) {
+            for (lane, &queue_pair) in queues.lanes().zip(&numbers[pe as usize]) {
                 let far = FarEnd {
                     pe,
                     queue_pair,
-                    first_packet: peer.first_packet,
+                    first_packet: peers[pe as usize].first_packet,
                 };
                 connector.connect(&lane.pairs[pe as usize], far, patience)?;
             }
@@ -136,38 +142,37 @@ impl Domain {
     fn introduce(
         &self,
         exchange: &dyn Exchange,
-        queues: &Queues,
         workspace: &Workspace,
         first_packet: u32,
     ) -> Result<Vec<Introduction>, Error> {
-        let malformed = |cause: String| Error::Record { step: STEP, cause };
         let regions = self.regions.iter().map(|it| RemoteKey {
             address: it.region.address,
             rkey: it.keys.as_ref().map_or(0, |keys| keys.rkey),
         });
-        let regions: Vec<_> = regions.collect();
-        let to_peer = |peer: usize| {
-            let queue_pairs = queues.lanes().map(|lane| lane.pairs[peer].number());
-            postcard::to_stdvec(&Introduction {
-                queue_pairs: queue_pairs.collect(),
-                first_packet,
-                workspace: workspace.proof_target(),
-                regions: regions.clone(),
-            })
+        let mine = Introduction {
+            first_packet,
+            workspace: workspace.proof_target(),
+            regions: regions.collect(),
         };
-        let records: Result<_, _> = (0..self.choice.assignments.len()).map(to_peer).collect();
-        let records = records.map_err(|cause| malformed(cause.to_string()))?;
-        let shape = (queues.lanes().count(), regions.len());
-        let from_peer = |(pe, record): (usize, &Vec<u8>)| {
-            let peer: Introduction =
-                postcard::from_bytes(record).map_err(|cause| malformed(cause.to_string()))?;
-            match (peer.queue_pairs.len(), peer.regions.len()) == shape {
-                true => Ok(peer),
-                false => Err(malformed(format!("PE {pe} has other links or regions"))),
-            }
-        };
-        let records = exchange.all_to_all(STEP, records)?;
-        records.iter().enumerate().map(from_peer).collect()
+        let peers = exchange.gather("ibrc keys", &mine)?;
+        match (peers.iter()).position(|peer| peer.regions.len() != mine.regions.len()) {
+            None => Ok(peers),
+            Some(pe) => Err(malformed(format!("PE {pe} has other regions"))),
+        }
+    }
+
+    /// A link that went down may have stopped queue pairs that were connected before. Saying so
+    /// spares the peers their wait for an acknowledgement.
+    fn stopped_pair(&self, queues: &Queues) -> Option<Unproven> {
+        // A query is a firmware command, so it takes an event to ask. All are taken, since those
+        // of queue pairs that have been reset must not reach the running job.
+        std::iter::from_fn(|| self.protection.context.next_event()).last()?;
+        let is_stopped = |pair: &QueuePair| pair.state() == Ok(sys::IBV_QPS_ERR);
+        let peer = (queues.lanes()).find_map(|lane| lane.pairs.iter().position(is_stopped))?;
+        Some(Unproven {
+            peer: peer as u32,
+            what: "the adapter stopped the queue pair before it was sent".into(),
+        })
     }
 
     /// On success, says whether this NIC's atomics work.
@@ -195,4 +200,29 @@ impl Domain {
             })
         }))
     }
+}
+
+/// For each PE, the numbers of its queue pairs to this one, by lane.
+fn swap_numbers(exchange: &dyn Exchange, queues: &Queues) -> Result<Vec<Vec<u32>>, Error> {
+    // The wire has 24 bits for a number.
+    const BYTES: usize = 3;
+    let to_peer = |peer: u32| {
+        let numbers = queues
+            .lanes()
+            .map(|lane| lane.pairs[peer as usize].number());
+        Vec::from_iter(numbers.flat_map(|number| number.to_le_bytes().into_iter().take(BYTES)))
+    };
+    let from_peer = |(pe, record): (usize, &Vec<u8>)| {
+        if record.len() != BYTES * queues.lanes().count() {
+            return Err(malformed(format!("PE {pe} has other links")));
+        }
+        let number = |bytes: &[u8]| u32::from_le_bytes([bytes[0], bytes[1], bytes[2], 0]);
+        Ok(record.chunks(BYTES).map(number).collect())
+    };
+    let records = exchange.all_to_all(STEP, (0..exchange.n_pes()).map(to_peer).collect())?;
+    records.iter().enumerate().map(from_peer).collect()
+}
+
+fn malformed(cause: String) -> Error {
+    Error::Record { step: STEP, cause }
 }

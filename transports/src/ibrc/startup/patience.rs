@@ -55,6 +55,12 @@ impl<'a> Patience<'a> {
         }
     }
 
+    /// False if there is no time for another attempt.
+    pub fn retry_at_once(&mut self) -> Result<bool, Error> {
+        self.retries += 1;
+        self.has_time(Duration::ZERO)
+    }
+
     /// Sleeps before another attempt that may take `needed`. False if there is no time for one.
     pub fn pause(&mut self, attempts: u32, needed: Duration) -> Result<bool, Error> {
         let longest = (FIRST_PAUSE * (1 << attempts.min(8))).min(LONGEST_PAUSE);

@@ -72,11 +72,14 @@ impl<'a> Connector<'a> {
             };
             let (path, errno) = (self.domain.choice.path_to(far.pe), Named(stuck.errno));
             tracing::debug!("{path}: {} gave {errno}", stuck.transition);
-            let needed = match stuck.errno {
-                Errno::ETIMEDOUT => NEIGHBOUR_WAIT,
-                _ => Duration::ZERO,
-            };
-            if !may_clear || !patience.pause(attempts, needed)? {
+            let tries_again = may_clear
+                && match stuck.errno {
+                    // The change is over, so there is nothing to wait for.
+                    Errno::EINVAL => patience.retry_at_once()?,
+                    Errno::ETIMEDOUT => patience.pause(attempts, NEIGHBOUR_WAIT)?,
+                    _ => patience.pause(attempts, Duration::ZERO)?,
+                };
+            if !tries_again {
                 let error = self.report(far.pe, stuck, attempts, started.elapsed());
                 if stuck.errno == Errno::ETIMEDOUT {
                     patience.let_peers_speak()?;

@@ -169,6 +169,25 @@ fn subnets_do_not_mix() {
 }
 
 #[test]
+fn fabrics_with_one_prefix_are_told_apart_by_their_managers() {
+    let under =
+        |manager, name, lid| Nic::infiniband(name, lid).with(|nic| nic.port.sm_lid = manager);
+    let host = |lid| {
+        vec![
+            under(5, "a", lid),
+            under(2, "b", lid),
+            under(5, "c", lid + 1),
+        ]
+    };
+    assert_eq!(
+        chosen(vec![host(10), host(20)], 2, &Config::default()).unwrap(),
+        ["a/0/0", "c/0/0", "a/0/0", "c/0/0"]
+    );
+    let handover = vec![vec![under(5, "a", 10)], vec![under(6, "a", 20)]];
+    assert_eq!(usual(handover).unwrap(), ["a/0/0", "a/0/0"]);
+}
+
+#[test]
 fn ports_that_are_down_or_slow_come_last() {
     let down = |nic: &mut Nic| nic.port.state = sys::IBV_PORT_DOWN;
     let slow = |nic: &mut Nic| nic.port.active_width = 1;
@@ -203,7 +222,12 @@ fn ports_that_are_down_or_slow_come_last() {
 #[test]
 fn a_port_that_one_host_has_lost_is_waited_for() {
     let lost = Nic::infiniband("a", 2).with(|nic| nic.port.state = sys::IBV_PORT_DOWN);
-    let fabric = Fabric::new([vec![Nic::infiniband("a", 1)], vec![lost]]);
+    let alone = [vec![Nic::infiniband("a", 1)], vec![lost.clone()]];
+    let beside_ethernet = [
+        vec![Nic::infiniband("a", 1), Nic::roce("b", 1)],
+        vec![lost, Nic::roce("b", 2)],
+    ];
+    assert_eq!(usual(beside_ethernet.to_vec()).unwrap(), ["b/3/0", "b/3/0"]);
 
     /// Brings the port back once it has been surveyed.
     struct Mending<'a>(ThreadExchange, &'a Fabric);
@@ -228,19 +252,21 @@ fn a_port_that_one_host_has_lost_is_waited_for() {
         }
         fn all_gather(&self, step: &'static str, mine: Vec<u8>) -> Result<Vec<Vec<u8>>, Error> {
             let records = self.0.all_gather(step, mine);
-            self.1.lock().nics[1].port.state = sys::IBV_PORT_ACTIVE;
+            for nic in &mut self.1.lock().nics {
+                nic.port.state = sys::IBV_PORT_ACTIVE;
+            }
             records
         }
         fn all_to_all(&self, step: &'static str, all: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>, Error> {
             self.0.all_to_all(step, all)
         }
     }
-    let retries = on_hosts(&fabric, 1, |exchange| {
-        choose(&Mending(exchange, &fabric), &Config::default())
-            .unwrap()
-            .retries
-    });
-    assert_eq!(retries, [1, 1]);
+    for fabric in [alone, beside_ethernet].map(Fabric::new) {
+        on_hosts(&fabric, 1, |exchange| {
+            let choice = choose(&Mending(exchange, &fabric), &Config::default()).unwrap();
+            assert_eq!((choice.retries, &*choice.mine().port.device), (1, "a"));
+        });
+    }
 }
 
 #[test]
@@ -249,12 +275,7 @@ fn a_missing_library_or_device_is_no_failure() {
     assert!(refusal.any_device);
     assert_says(refusal, &["PE 0 on host0 is not"]);
     run_job(1, |exchange| {
-        let outcome = choose_with(
-            Err("no library".into()),
-            &exchange,
-            &Config::default(),
-            None,
-        );
+        let outcome = choose_with(Err("no library".into()), &exchange, &Config::default(), &[]);
         assert_says(outcome.unwrap().unwrap_err(), &["no library"]);
     });
 }
@@ -307,14 +328,14 @@ fn the_ack_timeout_fits_the_jobs() {
     assert_eq!(Config::ack_timeout_within(None, 6), 20);
 }
 
-fn place(hops: &str, node: u32) -> PciPlace {
+fn pci_path(hops: &str) -> String {
     let (bridge, below) = hops.split_once('/').unwrap();
-    let below: Vec<_> = below
-        .split('/')
-        .map(|hop| format!("0000:{hop}:00.0"))
-        .collect();
-    let path = format!("/sys/devices/pci0000:{bridge}/{}", below.join("/"));
-    PciPlace::new(Path::new(&path), Some(node)).unwrap()
+    let below = below.split('/').map(|hop| format!("/0000:{hop}:00.0"));
+    format!("pci0000:{bridge}{}", String::from_iter(below))
+}
+
+fn place(hops: &str, node: u32) -> PciPlace {
+    PciPlace::new(Path::new(&pci_path(hops)), Some(node)).unwrap()
 }
 
 #[test]
@@ -365,4 +386,35 @@ fn each_gpu_gets_its_nearest_nics_in_turn() {
         .map(|pe| pe.port.device)
         .collect();
     assert_eq!(devices, ["b", "a", "d", "c"]);
+}
+
+#[test]
+fn before_its_gpu_is_known_a_pe_keeps_to_the_ports_beside_gpus() {
+    let sysfs = tempfile::tempdir().unwrap();
+    let devices = sysfs.path().join("devices");
+    std::fs::create_dir(&devices).unwrap();
+    for (name, hops, class) in [
+        ("gpu0", "00/01/02/03/04", "0x030200"),
+        ("gpu1", "80/81/82/83/84", "0x030200"),
+        ("console", "40/41/42/43/44", "0x030000"),
+    ] {
+        let folder = sysfs.path().join(pci_path(hops));
+        std::fs::create_dir_all(&folder).unwrap();
+        std::fs::write(folder.join("class"), class).unwrap();
+        std::os::unix::fs::symlink(folder, devices.join(name)).unwrap();
+    }
+    let nics = [("a", 1), ("b", 2), ("c", 3)].map(|(name, host)| Nic::roce(name, host));
+    Fabric::new([nics.into()]).enter(0);
+    let mut found = survey_with(&Ok(&LIBRARY), &Config::default()).unwrap();
+    let places = ["00/01/02/13/14", "40/41/42/53/54", "80/81/82/93/94"];
+    for ((_, at), hops) in found.ports.iter_mut().zip(places) {
+        *at = Some(place(hops, 0));
+    }
+    let gpus = PciPlace::of_accelerators(&devices);
+    let offer = Offer::new("host", &found, &Config::default(), &gpus);
+    let dealt = plan(&vec![offer; 3]).unwrap().into_iter();
+    assert_eq!(
+        Vec::from_iter(dealt.map(|pe| pe.port.device)),
+        ["a", "c", "a"]
+    );
 }

@@ -7,6 +7,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
 
 use crate::ibrc::startup::fork::{keep_static_data, page_size};
+use crate::ibrc::verbs::{Library, sys};
 
 /// Has whole pages inside it, whatever their size.
 static DATA: [AtomicU8; 3 << 16] = [const { AtomicU8::new(0) }; 3 << 16];
@@ -33,4 +34,28 @@ fn a_child_keeps_static_data_that_fork_protection_hides() {
             }
         }
     }
+}
+
+#[test]
+fn fork_protection_is_asked_for_only_where_needed_and_may_fail() {
+    static CALLS: AtomicU8 = AtomicU8::new(0);
+    extern "C" fn too_late() -> libc::c_int {
+        CALLS.fetch_add(1, Relaxed);
+        libc::EINVAL
+    }
+    extern "C" fn status<const STATUS: u32>() -> sys::ibv_fork_status {
+        STATUS
+    }
+    let calls_with = |ibv_is_fork_initialized| {
+        let library = Library {
+            ibv_fork_init: too_late,
+            ibv_is_fork_initialized,
+            ..super::LIBRARY
+        };
+        library.guard_against_fork();
+        CALLS.swap(0, Relaxed)
+    };
+    assert_eq!(calls_with(Some(status::<{ sys::IBV_FORK_UNNEEDED }>)), 0);
+    assert_eq!(calls_with(Some(status::<{ sys::IBV_FORK_DISABLED }>)), 1);
+    assert_eq!(calls_with(None), 1);
 }

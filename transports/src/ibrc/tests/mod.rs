@@ -26,7 +26,7 @@ fn on_hosts<T: Send>(
 }
 
 fn choose(exchange: &dyn Exchange, config: &Config) -> Result<Choice, Unusable> {
-    choose_with(Ok(&LIBRARY), exchange, config, None).unwrap()
+    choose_with(Ok(&LIBRARY), exchange, config, &[]).unwrap()
 }
 
 fn connect_choice(

@@ -167,6 +167,23 @@ fn a_lost_test_write_starts_another_round() {
 }
 
 #[test]
+fn queue_pairs_that_a_flap_has_stopped_are_replaced_without_a_test_write() {
+    let [steady, flapping] = [false, true].map(|flaps| {
+        let fabric = Fabric::new(roce_pair(|nic| nic.flaps = flaps).map(|nic| vec![nic]));
+        let retries = on_hosts(&fabric, 1, |exchange| {
+            let pe = Pe::start(exchange, 4096, &connect).unwrap();
+            let retries = pe.connected.qp_retries;
+            pe.finish();
+            retries
+        });
+        assert_eq!(retries, [u64::from(flaps), 0]);
+        fabric.assert_clean();
+        fabric.lock().doorbells
+    });
+    assert_eq!(steady, flapping);
+}
+
+#[test]
 fn a_path_that_carries_nothing_is_reported() {
     let nics = roce_pair(|nic| nic.lost_posts = u32::MAX);
     let error = start(nics, Duration::from_millis(300)).unwrap_err();

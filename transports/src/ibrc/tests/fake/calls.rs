@@ -391,5 +391,10 @@ unsafe extern "C" fn modify_qp(qp: *mut ibv_qp, new: *mut ibv_qp_attr, mask: u32
         _ => return -(Errno::EINVAL as c_int),
     }
     pair.state = new.qp_state;
+    if pair.state == IBV_QPS_RTS && std::mem::take(&mut nic.flaps) {
+        pair.state = IBV_QPS_ERR;
+        let nic = pair.nic;
+        state.raise(nic, IBV_EVENT_PORT_ERR, None);
+    }
     0
 }

@@ -35,6 +35,8 @@ pub struct Nic {
     pub refuses_device_memory: Option<Errno>,
     /// How many of the next posts vanish.
     pub lost_posts: u32,
+    /// The link flaps when a queue pair first reaches RTS, and the driver stops that one.
+    pub flaps: bool,
     /// Runs before each transition to RTR.
     pub before_rtr: Option<fn(&mut Nic)>,
 }
@@ -69,14 +71,18 @@ impl Nic {
             rtr_faults: VecDeque::new(),
             refuses_device_memory: None,
             lost_posts: 0,
+            flaps: false,
             before_rtr: None,
         }
     }
 
+    /// With an empty second slot in its GID table, as mlx5 shows it.
     pub fn infiniband(name: &'static str, lid: u16) -> Self {
         let mut nic = Self::new(name, sys::IBV_LINK_LAYER_INFINIBAND);
         nic.port.lid = lid;
+        nic.port.sm_lid = 1;
         nic.gid(0, &format!("fe80::2:{lid:x}"), sys::IBV_GID_TYPE_IB)
+            .gid(1, "fe80::", sys::IBV_GID_TYPE_IB)
     }
 
     /// With the table that mlx5 gives an interface whose address is 10.0.0.`host`.
