@@ -1,10 +1,12 @@
 /* A layer over libibverbs for tests in the guest: put it in LD_PRELOAD.
  *
  * It gives Soft-RoCE dma-buf registration, for the emulator's dma-bufs, which are memfds. It can
- * also run a shell command, once, at a chosen moment of start-up:
+ * also run a shell command at a chosen moment of start-up:
  *
- *   VERBS_LAYER_BEFORE_RTR     just before the first transition to RTR
- *   VERBS_LAYER_AFTER_FAILURE  just after the first transition that fails
+ *   VERBS_LAYER_BEFORE_RTR     once, just before the first transition to RTR
+ *   VERBS_LAYER_AFTER_FAILURE  once, just after the first transition that fails
+ *   VERBS_LAYER_EACH_START     in every start-up, before another of its first 51 transitions,
+ *                              which is how many a PE makes in a job of 8
  *
  * Every failed transition is printed with its errno. symheap finds the library's functions with
  * dlvsym, so that is the one function to replace.
@@ -20,6 +22,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+static __typeof__(ibv_alloc_pd) *real_alloc_pd;
 static __typeof__(ibv_modify_qp) *real_modify_qp;
 static __typeof__(ibv_reg_mr_iova2) *real_reg_mr_iova2;
 
@@ -31,8 +34,19 @@ static void run_once(const char *variable, int *done) {
     }
 }
 
+static int transitions_to_go = -1;
+
+/* A start-up makes one protection domain. 19 has no factor in common with 51, so every transition
+ * has its turn. */
+static struct ibv_pd *alloc_pd(struct ibv_context *context) {
+    static int starts;
+    transitions_to_go = (starts++ * 19 + 12) % 51;
+    return real_alloc_pd(context);
+}
+
 static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask) {
     static int broke, mended;
+    if (transitions_to_go-- == 0) run_once("VERBS_LAYER_EACH_START", &(int){0});
     if (attributes->qp_state == IBV_QPS_RTR) run_once("VERBS_LAYER_BEFORE_RTR", &broke);
     int error = real_modify_qp(qp, attributes, mask);
     if (error) {
@@ -67,6 +81,10 @@ static struct ibv_mr *reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t l
 void *dlvsym(void *library, const char *name, const char *version) {
     __typeof__(dlvsym) *real = dlsym(RTLD_NEXT, "dlvsym");
     void *found = real(library, name, version);
+    if (found && strcmp(name, "ibv_alloc_pd") == 0) {
+        real_alloc_pd = found;
+        return alloc_pd;
+    }
     if (found && strcmp(name, "ibv_modify_qp") == 0) {
         real_modify_qp = found;
         return modify_qp;

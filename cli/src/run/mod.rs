@@ -38,18 +38,23 @@ pub fn run(launch: &Launch) -> ExitCode {
     }))
 }
 
+/// Makes a job, with no heaps, of the processes that a launcher has started.
+pub fn join() -> Result<Job, symheap_bootstrap::Error> {
+    let settings = symheap::internal::settings::Settings::from_environment().0;
+    let options = Options {
+        timeout: settings.timeout,
+        interface: settings.interface,
+    };
+    Job::join(Source::Launcher, &options)
+}
+
 /// This process's rank and its job's size, for a command that starts its own job of `asked` PEs
 /// unless a launcher has started one.
 pub fn place_in_job(
     command: &str,
     asked: Option<u32>,
 ) -> Result<(u32, u32), Box<dyn std::error::Error>> {
-    let settings = symheap::internal::settings::Settings::from_environment().0;
-    let options = Options {
-        timeout: settings.timeout,
-        interface: settings.interface,
-    };
-    let job = Job::join(Source::Launcher, &options)?;
+    let job = join()?;
     job.leave()?;
     match (asked, job.size()) {
         (Some(asked), launched @ 2..) if asked != launched => Err(format!(

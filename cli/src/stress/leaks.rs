@@ -43,9 +43,7 @@ impl Holdings {
                         }
             });
             grown.next().map(|((what, before), (_, after))| {
-                format!(
-                    "a PE leaked {what}: {before} after the first round, {after} after the last"
-                )
+                format!("{before} {what} after the first round, and {after} after the last")
             })
         };
         // A thread that has been joined stays in /proc for a moment.

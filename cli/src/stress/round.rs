@@ -1,6 +1,7 @@
 //! What each PE does in a round.
 
 use std::error::Error;
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -36,7 +37,20 @@ pub fn run_all(rounds: u64, mut report: impl FnMut(Event)) -> bool {
         after_first.get_or_insert_with(Holdings::now);
     }
     let leak = after_first.and_then(|before| before.growth());
+    let leak = first_leak(leak).unwrap_or_else(|error| Some(error.to_string()));
     leak.map(|leak| report(Event::Leaked(leak))).is_none()
+}
+
+/// Collective. Under another launcher only PE 0 reports, so it must hear of the others' leaks.
+fn first_leak(mine: Option<String>) -> Result<Option<String>, Box<dyn Error>> {
+    let job = crate::run::join()?;
+    let all = job.all_gather("leaks", mine.unwrap_or_default().into_bytes(), None)?;
+    job.leave()?;
+    let first = (0..).zip(all).find(|(_, leak)| !leak.is_empty());
+    Ok(first.map(|(pe, leak)| {
+        let (host, leak) = (job.host_name(pe), String::from_utf8_lossy(&leak));
+        format!("PE {pe} on {host} leaks: it had {leak}")
+    }))
 }
 
 type Phases = Vec<(String, f64)>;
@@ -86,7 +100,9 @@ fn run(round: u64) -> Result<(usize, Phases), Box<dyn Error>> {
 
 pub fn all_have_a_gpu(world: &World) -> symheap::Result<bool> {
     let (mine, all) = (world.alloc::<u32>(1)?, world.alloc::<u32>(1)?);
-    mine.write(&[symheap::internal::diagnosis::has_gpu().into()])?;
+    // The search for a driver that is absent would take much of each round.
+    static HAS_GPU: LazyLock<bool> = LazyLock::new(symheap::internal::diagnosis::has_gpu);
+    mine.write(&[(*HAS_GPU).into()])?;
     world.reduce(&all, &mine, Reduction::Min)?;
     Ok(all.to_vec()? == [1])
 }

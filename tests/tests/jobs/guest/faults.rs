@@ -4,7 +4,7 @@ use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use symheap_tests::{Job, Output};
+use symheap_tests::{Job, Output, symheap};
 
 use super::{cases, over_ibrc, program};
 
@@ -12,6 +12,7 @@ cases![
     a_link_that_is_down_at_first_is_waited_for,
     faults_in_the_transition_are_retried,
     faults_that_stay_give_one_full_message,
+    stress_starts_every_time_while_the_link_flaps,
     a_cut_link_ends_the_job,
     a_killed_peer_is_named,
     a_low_memlock_limit_is_raised_or_reported,
@@ -104,29 +105,57 @@ fn faults_in_the_transition_are_retried() {
 
 fn faults_that_stay_give_one_full_message() {
     for fault in [LINK_DOWN, LOST_ARP, NO_ADDRESS] {
-        // PE 1 meets a fault too, but PE 0 knows the cause. On a slow machine, a short timeout
-        // ends before the fault has struck.
-        let mut outputs = ["4", "16", "64"].into_iter().map(|timeout| {
-            let job = ring_with_hooks(fault.strike, "true").env("SYMHEAP_TIMEOUT", timeout);
+        // On a slow machine, a short timeout ends before the fault has struck, or before the PE
+        // that knows the cause has spoken.
+        let errno = format!("{} ({}", fault.name, fault.errno);
+        let mut timeouts = ["4", "16", "64"].into_iter().peekable();
+        let output = loop {
+            let job = ring_with_hooks(fault.strike, "true");
+            let job = job.env("SYMHEAP_TIMEOUT", timeouts.next().unwrap());
             let output = job.timeout(200).fails();
             mend(fault);
-            output
-        });
-        let output = outputs
-            .find(|output| !output.stderr.contains("in time"))
-            .unwrap();
-        let errno = format!("{} ({}", fault.name, fault.errno);
-        output.says(&[
-            "from PE 0 on ",
-            "(rxe0:1, GID ::ffff:192.0.2.1) to PE 1 on ",
-            "(rxe1:1, GID ::ffff:192.0.2.2)",
+            if output.stderr.contains(&errno) || timeouts.peek().is_none() {
+                break output;
+            }
+        };
+        // Lost ARP looks the same from both ends, so either PE may be the one to tell.
+        let output = output.says(&[
+            "PE 0 on guest (rxe0:1, GID ::ffff:192.0.2.1)",
+            "PE 1 on guest (rxe1:1, GID ::ffff:192.0.2.2)",
             "INIT to RTR",
             &errno,
             "attempt",
             "Likely cause: ",
             "Remedy: ",
         ]);
+        let is_cause = |line: &&str| line.starts_with("symheap: PE ");
+        let causes = Vec::from_iter(output.stderr.lines().filter(is_cause));
+        assert!(causes.len() == 2 && causes[0] == causes[1], "{output}");
     }
+}
+
+/// In each round, the link is down for a moment while the queue pairs connect. `FLAP_ROUNDS` makes
+/// the run longer.
+fn stress_starts_every_time_while_the_link_flaps() {
+    let rounds = std::env::var("FLAP_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let Fault { strike, mend, .. } = LINK_DOWN;
+    let flap = format!("echo flap >&2 && {strike} && {{ (sleep 0.2; {mend}) & }}");
+    let output = Job::new(8, symheap())
+        .args(["stress", "--rounds", &rounds.to_string()])
+        .on_each_pe("export SYMHEAP_HCA=rxe$((pe % 2)); [ $pe != 0 ] || export LD_PRELOAD=$LAYER")
+        .env("SYMHEAP_TRANSPORT", "ibrc")
+        .env("SYMHEAP_HEAP_SIZE", "1M")
+        .env("SYMHEAP_STATS", "1")
+        .env("LAYER", program("verbs-layer"))
+        .env("PATH", PATH)
+        .env("VERBS_LAYER_EACH_START", flap)
+        .timeout(120 + 10 * rounds)
+        .passes()
+        .says(&[&format!("0 failures in {rounds} rounds of 8 PEs")]);
+    let retries: u64 = output.stats().iter().map(|pe| pe.count("qp_retries")).sum();
+    println!("{}{retries} retries", output.stdout);
+    assert_eq!(output.stderr.matches("flap\n").count() as u64, rounds);
+    assert!(retries > 0, "{output}");
 }
 
 /// Runs until both PEs are sending, then calls `strike` with PE 1's process id.
