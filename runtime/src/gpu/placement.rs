@@ -117,7 +117,7 @@ impl Placement<'_> {
         if let Network::Ibrc(domain) = &mut network {
             domain
                 .register(region.clone())
-                .map_err(|error| self.phase.broken(error))?;
+                .map_err(|error| self.phase.broken_rdma(error))?;
         }
         Ok(Placed {
             network: Some(network),
