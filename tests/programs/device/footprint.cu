@@ -6,8 +6,10 @@ extern "C" {
 __global__ void k_int_p(int *d, int v, int pe) { nvshmem_int_p(d, v, pe); }
 __global__ void k_putmem_nbi(void *d, const void *s, size_t n, int pe) { nvshmem_putmem_nbi(d, s, n, pe); }
 __global__ void k_putmem_block(void *d, const void *s, size_t n, int pe) { nvshmemx_putmem_block(d, s, n, pe); }
-__global__ void k_putmem_warp(void *d, const void *s, size_t n, int pe) { nvshmemx_putmem_warp(d, s, n, pe); }
-__global__ void k_getmem_block(void *d, const void *s, size_t n, int pe) { nvshmemx_getmem_block(d, s, n, pe); }
 __global__ void k_quiet() { nvshmem_quiet(); }
 __global__ void k_barrier_all() { nvshmem_barrier_all(); }
+#ifdef EVERY_COPY
+__global__ void k_putmem_warp(void *d, const void *s, size_t n, int pe) { nvshmemx_putmem_warp(d, s, n, pe); }
+__global__ void k_getmem_block(void *d, const void *s, size_t n, int pe) { nvshmemx_getmem_block(d, s, n, pe); }
+#endif
 }

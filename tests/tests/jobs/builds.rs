@@ -155,6 +155,10 @@ fn the_gpu_bundle_runs_its_tests_and_reports_failures() {
         .timeout(600);
     run.passes()
         .says(&["ok      jacobi, 4 PEs, tcp", " 0 failed"]);
+    let bench = Job::command("bash").arg(bundle.join("run"));
+    let bench = bench.args(["--emulate-gpu", "--gpus", "2", "bench"]);
+    let figures = ["many-block put", "to proxy and back", "bench, 2 PEs, shm"];
+    bench.timeout(600).passes().says(&figures);
     std::fs::write(bundle.join("jacobi/jacobi.cu"), "int main() { return 3; }").unwrap();
     run.fails().says(&["FAILED  jacobi, 4 PEs, tcp: status 3"]);
 }

@@ -33,6 +33,7 @@ fn calls_keep_to_their_registers_and_use_no_stack() {
         .args([
             "-arch=sm_90",
             "-cubin",
+            "-DEVERY_COPY",
             "-Xptxas=-v",
             "--keep",
             "--keep-dir",
