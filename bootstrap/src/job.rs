@@ -17,6 +17,9 @@ use crate::tree::{Blob, Pattern, Place, pack, unpack};
 use crate::wireup::wire_up;
 use crate::{Error, Failure, Options, Source, descriptors};
 
+/// The most PEs in a job: as many as a kernel's records can name.
+pub const MAX_PES: u32 = 1 << 24;
+
 /// This process's membership of a job.
 ///
 /// All PEs must make the same collective calls in the same order. Each call names its `step`;
@@ -39,6 +42,12 @@ impl Job {
         let deadline = options.deadline();
         let mut backend = backend::open(source, options, deadline)?;
         let (place, launcher) = (backend.place(), backend.launcher());
+        if place.size > MAX_PES {
+            return Err(Error::Setup(format!(
+                "the job has {} PEs, and the limit is {MAX_PES}",
+                place.size
+            )));
+        }
         descriptors::make_room(place.size);
         let wiring = wire_up(&mut *backend, options, deadline)?;
         let (host, secret) = (

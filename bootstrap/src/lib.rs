@@ -27,5 +27,5 @@ mod wireup;
 pub use backend::farewell::before_exit;
 pub use backend::unique_id::UniqueId;
 pub use error::{Error, Failure};
-pub use job::Job;
+pub use job::{Job, MAX_PES};
 pub use options::{Options, Source};

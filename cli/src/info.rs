@@ -1,20 +1,37 @@
-//! `symheap info`: the version, and every setting with its value.
+//! `symheap info`: the version, every setting with its value, and the limits.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use symheap::internal::VERSION;
-use symheap::internal::settings::{self, Settings};
+use symheap::internal::layout::MAX_TEAMS;
+use symheap::internal::settings::{self, MAX_HEAP_SIZE, Settings, format_size};
+use symheap_bootstrap::MAX_PES;
 
 use crate::Outcome;
+use crate::run::MOST_PES;
+
+/// Each limit, and what refuses to pass it.
+pub fn limits() -> [(String, &'static str); 4] {
+    let heap = format_size(MAX_HEAP_SIZE);
+    [
+        (format!("{MAX_PES} PEs in a job"), "Init fails"),
+        (
+            format!("{MOST_PES} PEs under `symheap run`"),
+            "Nothing is started",
+        ),
+        (format!("{heap} in each heap"), "Init fails"),
+        (
+            format!("{MAX_TEAMS} teams on a PE, with the 3 predefined ones"),
+            "The split fails on all its PEs, and the job goes on",
+        ),
+    ]
+}
 
 /// Fails if a job would refuse a setting.
 pub fn main() -> Outcome {
-    write!(
-        std::io::stdout(),
-        "symheap {VERSION}\n{}",
-        settings::listing()
-    )?;
+    let limits = limits().map(|(limit, _)| limit).join("; ");
+    let listing = settings::listing();
+    crate::print(&format!("symheap {VERSION}\n{listing}Limits: {limits}\n"))?;
     for warning in settings::misspellings() {
         eprintln!("symheap: warning: {warning}");
     }
@@ -33,10 +50,16 @@ mod tests {
 
 <!-- `cargo xtask generate` writes this page from runtime/src/settings/mod.rs. -->
 
-Settings are environment variables, read at init. `symheap info` shows the value of each. Letter
-case and surrounding spaces in a value do not matter, and an empty value counts as not set. A bad
-value stops the job; a misspelt `SYMHEAP_` name gets a warning. Where a setting has other names,
-ours wins, and then the first that is set.
+Settings are environment variables, read at init. `symheap info` shows the value of each. Spaces
+around a value do not matter, nor does letter case in keywords and units. An empty value counts as
+not set. A bad value stops the job; a misspelt `SYMHEAP_` name gets a warning. Where a setting has
+other names, ours wins, and then the first that is set. The [emulator](emulator.md) has settings of
+its own.
+
+## Limits
+
+| At most | Beyond that |
+|---|---|
 ";
 
     fn section(setting: &Setting) -> String {
@@ -58,7 +81,13 @@ ours wins, and then the first that is set.
 
     #[test]
     fn generated_settings_page() {
+        let limits = super::limits()
+            .map(|(limit, refusal)| format!("| {limit} | {refusal} |\n"))
+            .concat();
         let sections: String = TABLE.iter().map(section).collect();
-        symheap_tests::assert_generated("docs/settings.md", &format!("{INTRODUCTION}{sections}"));
+        symheap_tests::assert_generated(
+            "docs/settings.md",
+            &format!("{INTRODUCTION}{limits}{sections}"),
+        );
     }
 }

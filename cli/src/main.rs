@@ -4,13 +4,16 @@ mod bench;
 mod compile;
 mod doctor;
 mod info;
+mod manual;
 mod prefix;
 mod run;
 mod stress;
+mod trace;
 
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// What a subcommand returns: its exit status, or a message for the user.
 type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
@@ -25,7 +28,7 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
 enum Command {
     /// Start a job on this host; on a cluster, use srun or mpirun
     #[command(
-        after_help = "Examples:\n  symheap run -n 4 ./hello\n  symheap run -n 4 --emulate-gpu ./jacobi"
+        after_help = "SIGQUIT (Ctrl-\\) makes each PE say what it is waiting for.\n\nExamples:\n  symheap run -n 4 ./hello\n  symheap run -n 4 --emulate-gpu ./jacobi\n  symheap run -n 4 --trace timeline.json ./hello"
     )]
     Run(run::Args),
     /// Compile and link C with symheap's flags
@@ -44,7 +47,7 @@ enum Command {
         symheap nvcc --emulate-gpu jacobi.cu -o jacobi"
     )]
     Nvcc(compile::Args),
-    /// Show the version, and every setting with its value
+    /// Show the version, every setting with its value, and the limits
     #[command(after_help = "Example:\n  SYMHEAP_HEAP_SIZE=2GiB symheap info")]
     Info,
     /// Say why jobs will not start on these machines, and what to do
@@ -62,6 +65,28 @@ enum Command {
         after_help = "Examples:\n  symheap bench\n  srun -N 2 -n 2 --mpi=pmix symheap bench --json --only put"
     )]
     Bench(bench::Args),
+    /// Join what the PEs of an srun or mpirun job recorded into one timeline, for Perfetto
+    #[command(
+        after_help = "Example:\n  SYMHEAP_TRACE_DIR=$PWD/events srun -n 16 --mpi=pmix ./jacobi\n  symheap trace events -o timeline.json"
+    )]
+    Trace(trace::Args),
+    /// Print a script that completes this command in a shell
+    #[command(after_help = "Example:\n  source <(symheap completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, in roff
+    #[command(after_help = "Example:\n  symheap man | man -l -")]
+    Man,
+}
+
+/// A reader that stops early, as `head` does, is no error.
+fn print(text: &str) -> Outcome {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }
 
 fn main() -> ExitCode {
@@ -74,6 +99,9 @@ fn main() -> ExitCode {
         Command::Cxx(args) => compile::main(compile::Language::Cxx, args),
         Command::Nvcc(args) => compile::main(compile::Language::Cuda, args),
         Command::Info => info::main(),
+        Command::Trace(args) => trace::main(args),
+        Command::Completions { shell } => print(&manual::completions(shell, Command::command())),
+        Command::Man => print(&manual::page(Command::command())),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("symheap: {error}");

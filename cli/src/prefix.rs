@@ -44,8 +44,9 @@ impl Prefix {
         }
         Err(io::Error::other(format!(
             "this needs the full install, and {} is missing. `cargo install` and `cargo build` give \
-             only the command; for the headers, the library and the GPU emulator, run \
-             `cargo xtask install --prefix P` in a checkout of symheap and use P/bin/symheap",
+             only the command; for the headers, the library and the GPU emulator, unpack the \
+             tarball or run `cargo xtask install --prefix P` in a checkout of symheap, and use its \
+             bin/symheap",
             file.display()
         )))
     }

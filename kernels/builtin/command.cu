@@ -57,7 +57,7 @@ __device__ void wait_for_all(const Command &c) {
 #pragma unroll 1
   for (u64 i = 0; i < c.count; i++) {
     if (c.status && at<int>(c.status)[i]) continue;
-    for (Spin spin;; spin.pause(kCall)) {
+    for (Vigil vigil;; vigil.pause(kCall)) {
       u64 seen, value = c.value;
       with_width(c.element_size, [&](auto word) {
         seen = look_at(at<decltype(word)>(c.dest) + i);

@@ -10,6 +10,8 @@ use symheap_transports::FailureSink;
 
 use crate::backoff::{Backoff, Patience};
 use crate::error::{Call, Error, ErrorKind, Result};
+use crate::trace;
+use crate::waiting::Vigil;
 
 const FAILED: u8 = 1;
 const FINISHED: u8 = 2;
@@ -37,6 +39,7 @@ impl Health {
     pub fn new(job: Job, patience: Patience) -> Arc<Self> {
         count_forks();
         let name = pe_name(&job, job.rank());
+        trace::note_pe(job.rank());
         let health = Arc::new(Self {
             state: AtomicU8::new(0),
             forks: FORKS.load(Ordering::Relaxed),
@@ -46,6 +49,7 @@ impl Health {
         });
         let weak = Arc::downgrade(&health);
         health.job.on_failure(Box::new(move |failure| {
+            trace::note_failure(failure);
             let Some(health) = weak.upgrade() else { return };
             health.set(FAILED);
             let failure = failure.clone();
@@ -187,7 +191,7 @@ impl Health {
         call: Call,
         mut attempt: impl FnMut() -> Result<Attempt<T>>,
     ) -> Result<T> {
-        let mut backoff = Backoff::new(self.patience);
+        let (mut backoff, mut vigil) = (Backoff::new(self.patience), Vigil::default());
         loop {
             match attempt()? {
                 Attempt::Done(value) => return Ok(value),
@@ -195,6 +199,7 @@ impl Health {
                 Attempt::Idle => backoff.pause(),
             }
             self.check(call)?;
+            vigil.tick(call, &|| "its peers".into());
         }
     }
 }

@@ -51,10 +51,13 @@ mod log;
 mod ordering;
 mod phase;
 mod place;
+mod reporter;
 mod rma;
 mod runtime;
 mod settings;
 mod teams;
+mod trace;
+mod waiting;
 
 pub use api::{
     Array, Atomic, Comparison, Destination, Device, Gpu, Host, Lock, Memory, Number, Reduction,
@@ -83,6 +86,7 @@ pub mod internal {
     pub use crate::teams::{
         SplitError, TEAM_INVALID, TEAM_NODE, TEAM_SHARED, TEAM_WORLD, TeamConfig,
     };
+    pub use crate::trace::journal;
     pub use symheap_kernels::layout::ReduceOp;
 
     pub mod diagnosis {
@@ -93,7 +97,8 @@ pub mod internal {
 
     pub mod settings {
         pub use crate::settings::{
-            Setting, Settings, TABLE, format_size, listing, misspellings, parse_size,
+            MAX_HEAP_SIZE, Setting, Settings, TABLE, TRACE_DIR, format_size, listing, misspellings,
+            parse_size,
         };
     }
 

@@ -11,7 +11,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
-/// `PE 3 on host: `, once that is known.
+/// `PE 3 on host`, once that is known.
 static SPEAKER: Mutex<String> = Mutex::new(String::new());
 
 pub(crate) fn start(filter: Option<Targets>) {
@@ -26,7 +26,22 @@ pub(crate) fn start(filter: Option<Targets>) {
 }
 
 pub(crate) fn set_speaker(name: &str) {
-    *SPEAKER.lock().unwrap_or_else(PoisonError::into_inner) = format!("{name}: ");
+    *SPEAKER.lock().unwrap_or_else(PoisonError::into_inner) = name.to_owned();
+}
+
+/// This PE's name, or this process's until it has joined a job.
+pub(crate) fn speaker() -> String {
+    let name = SPEAKER.lock().unwrap_or_else(PoisonError::into_inner);
+    if name.is_empty() {
+        process_name()
+    } else {
+        name.clone()
+    }
+}
+
+pub(crate) fn process_name() -> String {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    format!("process {} on {}", std::process::id(), host.display())
 }
 
 /// Writes whole lines to stderr with one system call, so that PEs' lines do not mingle.
@@ -53,11 +68,7 @@ where
             tracing::Level::WARN => "warning".to_owned(),
             other => other.as_str().to_ascii_lowercase(),
         };
-        write!(
-            out,
-            "symheap: {level}: {}",
-            SPEAKER.lock().unwrap_or_else(PoisonError::into_inner)
-        )?;
+        write!(out, "symheap: {level}: {}: ", speaker())?;
         context.format_fields(out.by_ref(), event)?;
         writeln!(out)
     }

@@ -13,6 +13,8 @@ use symheap_transports::{Error as TransportError, Exchange};
 use crate::diagnosis::{self, Subject};
 use crate::error::{Call, Error, ErrorKind, Result};
 use crate::health::{Health, pe_name};
+use crate::trace::{self, Span};
+use crate::waiting::Notice;
 
 pub(crate) struct Phase<'a> {
     pub health: &'a Arc<Health>,
@@ -27,6 +29,17 @@ impl<'a> Phase<'a> {
             call,
             deadline: timeout.map(|timeout| Instant::now() + timeout),
         }
+    }
+
+    /// Shows an exchange in the trace, and in reports of waits, until the result is dropped.
+    fn exchanging(&self, step: &str) -> (Span, Notice) {
+        (
+            trace::phase(format_args!("exchange: {step}")),
+            Notice::post(
+                self.call,
+                format!("all PEs to reach the start-up step \"{step}\""),
+            ),
+        )
     }
 
     pub fn gather<T: Serialize + DeserializeOwned>(
@@ -64,6 +77,7 @@ impl<'a> Phase<'a> {
 
     /// The descriptor of each PE on this host, with that PE's number.
     pub fn share(&self, step: &str, mine: BorrowedFd<'_>) -> Result<Vec<(u32, OwnedFd)>> {
+        let _shown = self.exchanging(step);
         let job = &self.health.job;
         let all = job
             .share_descriptor(step, mine, self.deadline)
@@ -72,6 +86,7 @@ impl<'a> Phase<'a> {
     }
 
     pub fn barrier(&self, step: &str) -> Result<()> {
+        let _shown = self.exchanging(step);
         self.health
             .job
             .barrier(step, self.deadline)
@@ -151,6 +166,7 @@ impl Exchange for Phase<'_> {
         step: &'static str,
         mine: Vec<u8>,
     ) -> Result<Vec<Vec<u8>>, TransportError> {
+        let _shown = self.exchanging(step);
         self.health
             .job
             .all_gather(step, mine, self.deadline)
@@ -162,6 +178,7 @@ impl Exchange for Phase<'_> {
         step: &'static str,
         for_each: Vec<Vec<u8>>,
     ) -> Result<Vec<Vec<u8>>, TransportError> {
+        let _shown = self.exchanging(step);
         self.health
             .job
             .all_to_all(step, for_each, self.deadline)

@@ -1,7 +1,7 @@
 //! One PE's part in a job, from init to finalize.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -16,9 +16,11 @@ use crate::health::Health;
 use crate::heap::size;
 use crate::host::HostMemory;
 use crate::phase::Phase;
+use crate::reporter::Reporter;
 use crate::settings::{self, GpuMapping, Settings, Transport};
 use crate::teams::Teams;
-use crate::{cores, log};
+use crate::waiting::Notice;
+use crate::{cores, log, trace};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -42,6 +44,7 @@ pub struct InitOptions {
 pub struct Runtime {
     pub(crate) pe: u32,
     pub(crate) n_pes: u32,
+    reporter: Reporter,
     pub(crate) gpu: OnceLock<Gpu>,
     pub(crate) host: HostMemory,
     pub(crate) health: Arc<Health>,
@@ -103,15 +106,7 @@ impl Drop for Claim {
 
 /// An error of a process that is not a PE: before init, or after finalize.
 pub fn early_error(kind: ErrorKind, call: Call, detail: impl std::fmt::Display) -> Error {
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    Error::new(
-        kind,
-        format!(
-            "process {} on {}: {call}: {detail}",
-            std::process::id(),
-            host.display()
-        ),
-    )
+    Error::new(kind, format!("{}: {call}: {detail}", log::process_name()))
 }
 
 pub(crate) fn bootstrap_options(settings: &Settings) -> Options {
@@ -131,10 +126,18 @@ impl Runtime {
     /// Collective. Reads the settings, joins the job, and connects its PEs.
     pub fn init(call: Call, options: InitOptions) -> Result<Self> {
         let claim = Claim::take(call)?;
-        let (settings, complaints) = Settings::from_environment();
+        let (settings, mut complaints) = Settings::from_environment();
         log::start(settings.log.clone());
-        let job = Job::join(options.source, &bootstrap_options(&settings))
-            .map_err(|error| early_error(ErrorKind::StartUp, call, error))?;
+        complaints.extend(trace::start(&settings).err());
+        let _span = trace::call(call);
+        let reporter = Reporter::start(settings.wait_report).map_err(|error| {
+            early_error(
+                ErrorKind::StartUp,
+                call,
+                format_args!("cannot start a thread: {error}"),
+            )
+        })?;
+        let job = join(call, options.source, &settings)?;
         let deadline = settings.timeout.map(|timeout| Instant::now() + timeout);
         let host_cores =
             cores::count(&job, deadline).map_err(|failure| Error::job_failed(&failure))?;
@@ -149,6 +152,7 @@ impl Runtime {
         );
         log::set_speaker(&health.name);
         if !complaints.is_empty() {
+            warn_of_misspellings();
             return Err(health.fail(health.error(
                 ErrorKind::InvalidSetting,
                 call,
@@ -182,6 +186,7 @@ impl Runtime {
             locks: Locks::default(),
             pe,
             n_pes,
+            reporter,
             gpu: OnceLock::new(),
             host,
             health,
@@ -199,6 +204,7 @@ impl Runtime {
 
     /// Collective. Completes all communication and leaves the job; init may follow.
     pub fn finalize(&self, call: Call) -> Result<()> {
+        let _span = trace::call(call);
         self.health.check(call)?;
         if let Some(gpu) = self.gpu.get() {
             gpu.finish_kernels(call)?;
@@ -207,6 +213,7 @@ impl Runtime {
         // A peer that has left the barrier may still owe us its last message's acknowledgement.
         self.quiet(call)?;
         self.host.fabric.issue(|lane| lane.quiet(call))?;
+        let _notice = Notice::post(call, "all PEs to finish");
         self.health
             .job
             .barrier("finalize", None)
@@ -219,6 +226,7 @@ impl Runtime {
             log::print(&self.stats_line());
         }
         let left = self.health.job.leave();
+        self.reporter.stop();
         self.claim.give_back();
         left.map_err(|failure| self.health.stopped(failure))
     }
@@ -311,10 +319,28 @@ impl Runtime {
     }
 }
 
+fn join(call: Call, source: Source, settings: &Settings) -> Result<Job> {
+    let _span = trace::phase("join the job");
+    let _notice = Notice::post(call, "all PEs to call init");
+    Job::join(source, &bootstrap_options(settings)).map_err(|error| {
+        warn_of_misspellings();
+        trace::note_failure(&error);
+        early_error(ErrorKind::StartUp, call, error)
+    })
+}
+
+/// One PE speaks for the job, unless it has failed to start: a misspelling may be why.
+fn warn_of_misspellings() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for warning in settings::misspellings() {
+            tracing::warn!("{warning}");
+        }
+    });
+}
+
 fn announce(settings: &Settings) {
-    settings::misspellings()
-        .iter()
-        .for_each(|warning| tracing::warn!("{warning}"));
+    warn_of_misspellings();
     if settings.print_version {
         log::print(&format!("symheap {VERSION}, OpenSHMEM 1.5\n"));
     }
@@ -328,6 +354,7 @@ fn introduce(
     settings: &Settings,
     committed_default: u64,
 ) -> Result<Vec<Introduction>> {
+    let _span = trace::phase("compare settings");
     let Settings {
         transport,
         gpu_mapping,

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, getpid, getppid};
 
 use super::output::{Channel, Tap};
@@ -116,6 +116,9 @@ fn prepare(launcher: Pid, inherited: RawFd, (soft, hard): (u64, u64)) -> io::Res
     // SAFETY: changes a flag of a descriptor that the parent holds open across the spawn.
     Errno::result(unsafe { libc::fcntl(inherited, libc::F_SETFD, 0) })?;
     setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+    // It asks PEs what they wait for, and must not end a wrapper script or a PE before its init.
+    // SAFETY: installs no handler.
+    unsafe { signal(Signal::SIGQUIT, SigHandler::SigIgn) }?;
     Ok(SigSet::empty().thread_set_mask()?)
 }
 

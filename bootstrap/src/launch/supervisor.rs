@@ -21,6 +21,7 @@ use super::signals::{ENDING, Signals};
 use super::spawn::{Spawner, Started};
 use super::{Launch, LaunchError};
 use crate::Failure;
+use crate::error::{name_pe, name_pes};
 use crate::frame::{Decoder, encode};
 use crate::hub::{Exchange, FRAME_LIMIT, Hub, Reply, Request};
 use crate::network::Host;
@@ -212,7 +213,20 @@ impl Supervisor {
                 ending.interrupted(signal, Instant::now());
             } else if signal == Signal::SIGTSTP {
                 let _ = raise(Signal::SIGSTOP);
+            } else if signal == Signal::SIGQUIT {
+                self.name_absentees();
             }
+        }
+    }
+
+    /// A PE that has not called init cannot speak for itself.
+    fn name_absentees(&self) {
+        let pes = (0..).zip(&self.pes).filter(|(_, pe)| pe.waiting.is_none());
+        let absent: Vec<u32> = pes.map(|(rank, _)| rank).collect();
+        if (1..self.pes.len()).contains(&absent.len()) {
+            let names = name_pes(&absent, |rank| name_pe(rank, None));
+            let line = format!("symheap run: init is waiting for {names} to call it\n");
+            let _ = io::stderr().write_all(line.as_bytes());
         }
     }
 

@@ -1,23 +1,33 @@
 //! `symheap run`: starts a job on this host.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ValueHint;
+use symheap::internal::settings::TRACE_DIR;
 use symheap_bootstrap::launch::Launch;
 use symheap_bootstrap::{Job, Options, Source};
 
 use crate::prefix::Prefix;
+use crate::trace::Session;
+
+/// Each PE maps the heap of every other, so the cost of a start grows with the square of this.
+pub const MOST_PES: u32 = 1024;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The number of PEs
+    /// The number of PEs, at most 1024
     #[arg(short = 'n', long = "np", value_name = "N", allow_negative_numbers = true, value_parser = parse_size)]
     size: u32,
     /// Give each PE a GPU of its own, emulated on the CPU
     #[arg(long)]
     emulate_gpu: bool,
+    /// Write one timeline of all PEs, for Perfetto, even if the job fails
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// The program, then its arguments
-    #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"])]
+    #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"], value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
@@ -27,7 +37,17 @@ pub fn main(args: Args) -> crate::Outcome {
     if args.emulate_gpu {
         launch = with_emulated_gpus(launch, args.size)?;
     }
-    Ok(run(&launch))
+    let Some(timeline) = args.trace else {
+        return Ok(run(&launch));
+    };
+    let session = Session::begin(&timeline)?;
+    let status = run(&launch.env(TRACE_DIR, session.folder()));
+    match session.finish() {
+        // The job's own failure is the one that scripts must see.
+        Err(error) if status != ExitCode::SUCCESS => eprintln!("symheap: {error}"),
+        written => written?,
+    }
+    Ok(status)
 }
 
 /// Runs the job as this process's whole purpose, and says why if it cannot.
@@ -78,9 +98,11 @@ pub fn with_emulated_gpus(launch: Launch, count: u32) -> std::io::Result<Launch>
         .env("EMULATED_GPU_COUNT", count.to_string()))
 }
 
-pub fn parse_size(text: &str) -> Result<u32, &'static str> {
-    match text.parse::<i32>() {
-        Ok(size @ 1..) => Ok(size as u32),
-        _ => Err("the number of PEs must be a whole number, 1 or more"),
+pub fn parse_size(text: &str) -> Result<u32, String> {
+    match text.trim().parse() {
+        Ok(size @ 1..=MOST_PES) => Ok(size),
+        _ => Err(format!(
+            "the number of PEs must be a whole number, 1 or more, and at most {MOST_PES} on one host"
+        )),
     }
 }

@@ -47,6 +47,16 @@ shared! {
     }
 }
 
+pub(super) fn caller(call: &[AtomicU8], block: &[AtomicU32; 3], thread: &[AtomicU32; 3]) -> String {
+    let bytes = call.iter().map(|byte| byte.load(Ordering::Relaxed));
+    let call: String = bytes.take_while(|&b| b != 0).map(char::from).collect();
+    let [block, thread] = [block, thread].map(|index| {
+        let [x, y, z] = index.each_ref().map(|i| i.load(Ordering::Relaxed));
+        format!("({x},{y},{z})")
+    });
+    format!("{call} in a kernel, block {block}, thread {thread}")
+}
+
 impl Fault {
     /// Why a kernel has trapped, if one has.
     pub fn kind(&self) -> Option<FaultKind> {
@@ -58,15 +68,8 @@ impl Fault {
     /// PE and its host.
     pub fn describe(&self, state: &DeviceState) -> Option<String> {
         let cause = self.cause(self.kind()?, state);
-        let bytes = self.call.iter().map(|byte| byte.load(Ordering::Relaxed));
-        let call: String = bytes.take_while(|&b| b != 0).map(char::from).collect();
-        let [block, thread] = [&self.block, &self.thread].map(|index| {
-            let [x, y, z] = index.each_ref().map(|i| i.load(Ordering::Relaxed));
-            format!("({x},{y},{z})")
-        });
-        Some(format!(
-            "{call} in a kernel, block {block}, thread {thread}: {cause}"
-        ))
+        let caller = caller(&self.call, &self.block, &self.thread);
+        Some(format!("{caller}: {cause}"))
     }
 
     fn cause(&self, kind: FaultKind, state: &DeviceState) -> String {

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
 
-use super::Fault;
+use super::{Answer, Fault};
 
 shared! {
     constants {
@@ -33,10 +33,13 @@ shared! {
             after_completed: [u64; 15],
             /// The host sets it to 1 when the job has failed; spinning kernels then trap.
             pub abort: AtomicU32,
-            after_abort: [u32; 31],
+            /// The host's latest [`super::question`], or 0.
+            pub question: AtomicU32,
+            after_question: [u32; 30],
             exit_requested: AtomicU32,
             exit_status: AtomicI32,
             pub fault: Fault,
+            pub answer: Answer,
         }
     }
 }

@@ -89,7 +89,9 @@ shared! {
             pub fault_claim: u32,
             /// Elects the thread whose status ends the job.
             pub exit_claim: u32,
-            pub after_claims: [u32; 22],
+            /// The last question that a thread has taken on.
+            pub answer_claim: u32,
+            pub after_claims: [u32; 21],
             pub next_cell: u64,
             pub next_chunk: u64,
             pub after_next_chunk: [u64; 14],

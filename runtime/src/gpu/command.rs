@@ -15,6 +15,8 @@ use super::driver::{self, Context, Stream, cu};
 use super::memory::DeviceBuffer;
 use crate::error::{Call, Result};
 use crate::runtime::Runtime;
+use crate::trace;
+use crate::waiting::Notice;
 
 pub(super) struct Builtin {
     context: Arc<Context>,
@@ -150,6 +152,7 @@ impl Runtime {
     /// `stream` must be a CUDA stream of the heap's context, or null. The command's local buffers
     /// must stay valid until it has run.
     pub unsafe fn enqueue(&self, call: Call, command: Command, stream: *mut c_void) -> Result<()> {
+        let _span = span(call, &command);
         self.health.check(call)?;
         let gpu = self.gpu(call)?;
         self.check_command(call, &command)?;
@@ -165,6 +168,7 @@ impl Runtime {
     /// # Safety
     /// As for [`Self::enqueue`].
     pub unsafe fn synchronize_stream(&self, call: Call, stream: *mut c_void) -> Result<()> {
+        let _notice = Notice::post(call, "the work on its stream to end");
         let gpu = self.gpu(call)?;
         // SAFETY: the caller vouches for the stream.
         gpu.context()
@@ -185,6 +189,18 @@ impl Runtime {
             stream.finish(|stream| unsafe { gpu.resources.builtin.launch(command, stream) })
         });
         ran.map_err(|error| gpu.copier.error(call, error))
+    }
+}
+
+fn span(call: Call, command: &Command) -> trace::Span {
+    use layout::CommandKind::*;
+    match command.kind {
+        Store | Put | PutNbi | Get | GetNbi | StridedPut | StridedGet | PutSignal
+        | PutSignalNbi | Signal => {
+            let bytes = command.count.saturating_mul(command.element_size.into());
+            trace::transfer(call, command.pe, bytes)
+        }
+        _ => trace::call(call),
     }
 }
 

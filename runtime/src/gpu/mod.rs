@@ -7,6 +7,7 @@ mod bind;
 mod command;
 mod command_checks;
 mod driver;
+mod inquiry;
 mod memory;
 mod placement;
 mod proxy_thread;
@@ -26,10 +27,12 @@ use crate::health::{Attempt, Health};
 use crate::heap::Allocator;
 use crate::place::Span;
 use crate::runtime::Runtime;
+use crate::waiting::Notice;
 pub(crate) use bind::has_binders;
 pub use bind::{Binder, Module, register_binder, unregister_binder};
 use driver::{Context, Stream};
 pub(crate) use driver::{has_current_context, usual_device};
+pub(crate) use inquiry::Inquiry;
 pub(crate) use placement::Registration;
 pub use staging::Staging;
 
@@ -149,6 +152,7 @@ impl Gpu {
 
     /// Waits for the program's kernels, which may still be communicating.
     pub fn finish_kernels(&self, call: Call) -> Result<()> {
+        let _notice = Notice::post(call, "the program's kernels to end");
         self.context()
             .synchronize()
             .map_err(|error| self.health().fail(self.copier.error(call, error)))

@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
-use symheap_kernels::layout::{DeviceState, FaultKind};
+use symheap_kernels::layout::{Control, DeviceState, FaultKind};
 use symheap_transports::Endpoint;
 
 use super::staging::Staging;
@@ -14,6 +14,7 @@ use crate::backoff::{Backoff, Patience};
 use crate::engine::{Counts, Proxy};
 use crate::error::{Error, ErrorKind};
 use crate::health::Health;
+use crate::trace;
 
 /// How often the control block is looked at when there is no ring to serve.
 const WATCH_PERIOD: Duration = Duration::from_millis(10);
@@ -136,8 +137,15 @@ impl Shared {
 
     fn serve_ring(&self, mut proxy: Proxy, endpoint: &dyn Endpoint, patience: Patience) {
         let mut backoff = Backoff::new(patience);
+        let is_traced = trace::is_on();
+        let counts = |proxy: &Proxy| (proxy.records(), proxy.counts().work_requests);
         while self.should_go_on() {
-            match proxy.step(&self.staging, self.wanted.load(Ordering::Relaxed)) {
+            let before = is_traced.then(|| (trace::journal::now(), counts(&proxy)));
+            let stepped = proxy.step(&self.staging, self.wanted.load(Ordering::Relaxed));
+            if let Some((start, before)) = before {
+                trace::batch(start, before, counts(&proxy));
+            }
+            match stepped {
                 Ok(true) => backoff.reset(),
                 // A thread that is about to nap must leave serving to the transport's own.
                 Ok(false) if backoff.is_eager() && endpoint.serve() => backoff.reset(),
@@ -185,6 +193,11 @@ fn current() -> Option<Arc<Shared>> {
     lock(&CURRENT)
         .upgrade()
         .filter(|shared| !shared.health.is_forked_child())
+}
+
+/// `None` unless the GPU heap has started.
+pub(super) fn with_control<T>(visit: impl FnOnce(&Control) -> T) -> Option<T> {
+    current().map(|shared| visit(shared.staging.control()))
 }
 
 /// Fails the job now if a kernel has trapped, without waiting for the thread to notice.

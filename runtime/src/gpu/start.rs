@@ -32,6 +32,8 @@ use crate::settings::{GpuMapping, format_size};
 /// `CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER`: this GPU's kernels see the NIC's writes in order.
 const WRITES_ORDERED_FOR_OWNER: i32 = 100;
 
+const _: () = assert!(symheap_bootstrap::MAX_PES as usize <= layout::MAX_PES);
+
 #[derive(Serialize, Deserialize)]
 struct Introduction {
     uuid: Uuid,
@@ -46,6 +48,7 @@ impl Runtime {
         if self.gpu.get().is_some() {
             return Ok(());
         }
+        let _span = crate::trace::phase("start the GPU heap");
         let phase = Phase::new(&self.health, call, self.settings.timeout);
         let gpu = self.build_gpu(&phase)?;
         // From here on, buffers must be checked for being GPU memory.

@@ -15,6 +15,7 @@ use crate::heap::{Allocator, host_heap_align, size};
 use crate::phase::Phase;
 use crate::place::Span;
 use crate::settings::{Settings, Transport, format_size};
+use crate::trace;
 
 pub(crate) const HEAP: RegionId = 0;
 pub(crate) const STATICS: RegionId = 1;
@@ -45,6 +46,7 @@ impl HostMemory {
     ) -> Result<Self> {
         let broken = |error| phase.broken(error);
         let network = choose_network(phase, settings)?;
+        let mapping = trace::phase("make and map the host heaps");
         let uses_ibrc = network.is_ibrc();
         let heap_size = size::rounded(match settings.heap_size {
             Some(size) if uses_ibrc && settings.heap_size_is_for_gpu => size.min(committed_default),
@@ -81,6 +83,8 @@ impl HostMemory {
         }
         let mapped_peers = segments.len();
         segments.push(own);
+        drop(mapping);
+        let _span = trace::phase("connect");
 
         let symmetric = |name, address, len| Region {
             name,
@@ -138,6 +142,7 @@ impl HostMemory {
 }
 
 fn choose_network(phase: &Phase<'_>, settings: &Settings) -> Result<Network> {
+    let _span = trace::phase("choose the network");
     if phase.is_one_host() && settings.transport.maps_peers() {
         // Only static data needs serving, so such a job never touches verbs.
         return Ok(Network::Tcp {

@@ -2,6 +2,7 @@
 
 mod parse;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -87,6 +88,9 @@ pub struct Settings {
     ack_timeout: Option<u8>,
     pub log: Option<Targets>,
     pub stats: bool,
+    pub wait_report: Option<Duration>,
+    pub trace_dir: Option<PathBuf>,
+    pub trace_events: u32,
     pub print_version: bool,
     pub print_settings: bool,
 }
@@ -94,6 +98,7 @@ pub struct Settings {
 /// No address space holds 64 mapped heaps of more than this.
 pub const MAX_HEAP_SIZE: u64 = 1 << 40;
 
+pub const TRACE_DIR: &str = "SYMHEAP_TRACE_DIR";
 const NVSHMEM_SIZE: &str = "NVSHMEM_SYMMETRIC_SIZE";
 
 fn set<T>(field: &mut T, value: Option<T>) -> Option<()> {
@@ -155,12 +160,7 @@ pub const TABLE: &[Setting] = &[
         default: "60",
         takes: "seconds, such as 60 or 2.5",
         meaning: "The time allowed for start-up, and for a silent peer. 0 waits for ever, for debuggers.",
-        apply: |s, _, value| {
-            set(
-                &mut s.timeout,
-                parse::seconds(value).map(|time| Some(time).filter(|time| !time.is_zero())),
-            )
-        },
+        apply: |s, _, value| set(&mut s.timeout, parse::limit(value)),
     },
     Setting {
         name: "SYMHEAP_INTERFACE",
@@ -176,7 +176,7 @@ pub const TABLE: &[Setting] = &[
         default: "all ports",
         takes: "a list such as mlx5_0:1,mlx5_1, or ^mlx5_2 to exclude",
         meaning: "The ports that ibrc may use. Each PE takes the one nearest its GPU; equally near ports are dealt round-robin by local rank.",
-        apply: |s, _, value| set(&mut s.ibrc.ports, Some(Some(value.to_owned()))),
+        apply: |s, _, value| set(&mut s.ibrc.ports, parse::ports(value).map(Some)),
     },
     Setting {
         name: "SYMHEAP_IB_GID_INDEX",
@@ -251,6 +251,33 @@ pub const TABLE: &[Setting] = &[
         apply: |s, _, value| set(&mut s.stats, parse::switch(value)),
     },
     Setting {
+        name: "SYMHEAP_WAIT_REPORT",
+        aliases: &[],
+        default: "600",
+        takes: "seconds, such as 30 or 0.5",
+        meaning: "A PE whose thread or kernel has waited this long says what for, and again whenever the wait has doubled. The job goes on. 0 leaves that to SIGQUIT alone.",
+        apply: |s, _, value| set(&mut s.wait_report, parse::limit(value)),
+    },
+    Setting {
+        name: TRACE_DIR,
+        aliases: &[],
+        default: "no trace",
+        takes: "a folder",
+        meaning: "Each PE records its events in a new file there, and `symheap trace` joins those into a timeline. `symheap run --trace` does both.",
+        apply: |s, _, value| set(&mut s.trace_dir, Some(Some(value.into()))),
+    },
+    Setting {
+        name: "SYMHEAP_TRACE_EVENTS",
+        aliases: &[],
+        default: "200000",
+        takes: "100 to 100000000",
+        meaning: "The most events that a traced PE keeps, at about 100 bytes each: half from its start, and half from its end.",
+        apply: |s, _, value| {
+            let events = parse::integer(value, 100_000_000).filter(|&events| events >= 100);
+            set(&mut s.trace_events, events)
+        },
+    },
+    Setting {
         name: "SYMHEAP_VERSION",
         aliases: &["SHMEM_VERSION", "SMA_VERSION", "NVSHMEM_VERSION"],
         default: "0",
@@ -313,6 +340,9 @@ impl Default for Settings {
             ack_timeout: None,
             log: None,
             stats: false,
+            wait_report: Some(Duration::from_secs(600)),
+            trace_dir: None,
+            trace_events: 200_000,
             print_version: false,
             print_settings: false,
         }
@@ -376,9 +406,10 @@ fn misspelling(name: &str) -> Option<String> {
     if !upper.starts_with("SYMHEAP_") || TABLE.iter().any(|setting| setting.name == name) {
         return None;
     }
-    let nearest = TABLE
-        .iter()
-        .min_by_key(|setting| parse::edit_distance(&upper, setting.name))?;
+    let nearest = TABLE.iter().min_by_key(|setting| {
+        let names = std::iter::once(&setting.name).chain(setting.aliases);
+        names.map(|known| parse::unlikeness(&upper, known)).min()
+    })?;
     Some(format!(
         "{name} is not a setting and is ignored. The nearest is {}",
         nearest.name
@@ -472,16 +503,21 @@ mod tests {
 
     #[test]
     fn a_misspelt_name_gets_the_nearest() {
-        assert!(
-            misspelling("SYMHEAP_HEAPSIZE")
-                .unwrap()
-                .ends_with("SYMHEAP_HEAP_SIZE")
-        );
-        assert!(
-            misspelling("symheap_timeout")
-                .unwrap()
-                .ends_with("SYMHEAP_TIMEOUT")
-        );
+        for (typed, meant) in [
+            ("SYMHEAP_HEAPSIZE", "SYMHEAP_HEAP_SIZE"),
+            ("SYMHEAP_HEAP", "SYMHEAP_HEAP_SIZE"),
+            ("SYMHEAP_SYMMETRIC_SIZE", "SYMHEAP_HEAP_SIZE"),
+            ("symheap_timeout", "SYMHEAP_TIMEOUT"),
+            ("SYMHEAP_TIMOUT", "SYMHEAP_TIMEOUT"),
+            ("SYMHEAP_TRANSPROT", "SYMHEAP_TRANSPORT"),
+            ("SYMHEAP_LOG_LEVEL", "SYMHEAP_LOG"),
+            ("SYMHEAP_DEBUG", "SYMHEAP_LOG"),
+            ("SYMHEAP_HAC", "SYMHEAP_HCA"),
+            ("SYMHEAP_TRACE", "SYMHEAP_TRACE_DIR"),
+        ] {
+            let warning = misspelling(typed).unwrap();
+            assert!(warning.ends_with(meant), "{warning}");
+        }
         assert_eq!(misspelling("SYMHEAP_HCA"), None);
         assert_eq!(misspelling("NVSHMEM_ANYTHING"), None);
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use symheap_transports::ibrc::PortFilter;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 
@@ -18,7 +19,10 @@ fn quantity(text: &str) -> Option<(f64, String)> {
 
 pub fn size(text: &str) -> Option<u64> {
     let (value, unit) = quantity(text)?;
-    let prefix = unit.strip_suffix('b').unwrap_or(&unit);
+    let prefix = ["bytes", "b"]
+        .iter()
+        .find_map(|word| unit.strip_suffix(word))
+        .unwrap_or(&unit);
     let prefix = prefix
         .strip_suffix('i')
         .filter(|rest| !rest.is_empty())
@@ -46,14 +50,22 @@ pub fn format_size(bytes: u64) -> String {
     }
 }
 
-pub(super) fn seconds(text: &str) -> Option<Duration> {
+/// A time, where 0 means that there is no limit.
+pub(super) fn limit(text: &str) -> Option<Option<Duration>> {
+    if ["off", "none", "never"].contains(&&*text.to_ascii_lowercase()) {
+        return Some(None);
+    }
+    seconds(text).map(|time| Some(time).filter(|time| !time.is_zero()))
+}
+
+fn seconds(text: &str) -> Option<Duration> {
     const YEAR: f64 = 365.0 * 86_400.0;
     let (value, unit) = quantity(text)?;
     let scale = match unit.as_str() {
         "ms" => 0.001,
-        "" | "s" | "sec" | "seconds" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
+        "" | "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
         _ => return None,
     };
     // The cap keeps deadlines within what a clock can hold.
@@ -86,9 +98,23 @@ pub(super) fn transport(text: &str, nvshmem: bool) -> Option<Transport> {
             Auto
         });
     }
+    let text = text.replace(' ', "");
     [Auto, NoRdma, Shm, Tcp, Ibrc]
         .into_iter()
         .find(|known| text.eq_ignore_ascii_case(known.name()))
+}
+
+/// Checked now, since a job that uses no RDMA would never look at it. The kernel's names for
+/// devices are in lower case, but udev's need not be, so only a name in capitals is changed.
+pub(super) fn ports(text: &str) -> Option<String> {
+    let mut list = text
+        .replace(", ", ",")
+        .replace(" :", ":")
+        .replace(": ", ":");
+    if !list.bytes().any(|byte| byte.is_ascii_lowercase()) {
+        list.make_ascii_lowercase();
+    }
+    PortFilter::parse(&list).is_ok().then_some(list)
 }
 
 pub(super) fn gpu_mapping(text: &str, nvshmem: bool) -> Option<GpuMapping> {
@@ -127,18 +153,24 @@ pub(super) fn log_filter(text: &str, foreign: bool) -> Option<Targets> {
     known.then_some(filter)
 }
 
-pub(super) fn edit_distance(a: &str, b: &str) -> usize {
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    for (i, x) in a.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
+/// The share of two variables' letters, in thousandths, that their longest common subsequence
+/// leaves out; half of that if one begins the other. A library's name in front does not count.
+pub(super) fn unlikeness(a: &str, b: &str) -> usize {
+    let [a, b] = [a, b].map(|name| name.split_once('_').map_or(name, |(_, rest)| rest));
+    let mut row = vec![0; b.len() + 1];
+    for x in a.bytes() {
+        let mut diagonal = 0;
         for (j, y) in b.bytes().enumerate() {
-            let best = (diagonal + usize::from(x != y))
-                .min(row[j] + 1)
-                .min(row[j + 1] + 1);
+            let best = (diagonal + usize::from(x == y)).max(row[j]).max(row[j + 1]);
             diagonal = std::mem::replace(&mut row[j + 1], best);
         }
     }
-    row[b.len()]
+    let share = 1000 - 2000 * row[b.len()] / (a.len() + b.len());
+    if a.starts_with(b) || b.starts_with(a) {
+        share / 2
+    } else {
+        share
+    }
 }
 
 #[cfg(test)]
@@ -159,6 +191,7 @@ mod tests {
             (".5k", 512),
             ("1e3", 1000),
             ("7B", 7),
+            ("4096 bytes", 4096),
         ] {
             assert_eq!(size(text), Some(bytes), "{text}");
         }
@@ -175,6 +208,14 @@ mod tests {
         assert_eq!(seconds("2 MIN"), Some(Duration::from_secs(120)));
         assert!(seconds("1e300").is_some());
         assert_eq!(seconds("-1"), None);
+        assert_eq!([limit("0"), limit("Off")], [Some(None); 2]);
+    }
+
+    #[test]
+    fn lists_of_ports() {
+        assert_eq!(ports("MLX5_0 : 1, MLX5_1").unwrap(), "mlx5_0:1,mlx5_1");
+        assert_eq!(ports("^roceP2p1s0").unwrap(), "^roceP2p1s0");
+        assert_eq!(ports("mlx5_0:one"), None);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "group.cuh"
+#include "inquiry.cuh"
 #include "order.cuh"
 #include "team.cuh"
 
@@ -38,7 +39,7 @@ SYMHEAP_SLOW void meet(const char *call, int team) {
     }
 #pragma unroll 1
     for (u32 i = first; is_partner(i); i += Group<S>::size()) {
-      for (Spin spin; load_acquire(flags + i) < epoch;) spin.pause(call);
+      for (Vigil vigil; load_acquire(flags + i) < epoch;) vigil.pause(call);
     }
     Group<S>::sync();
   }

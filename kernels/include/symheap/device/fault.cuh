@@ -21,16 +21,22 @@ SYMHEAP_FAST void report_unbound(const char *call) {
 #endif
 }
 
+// Writes who calls into a Fault or an Answer.
+template <class Record>
+SYMHEAP_FAST void sign(Record *record, const char *call) {
+#pragma unroll 1
+  for (u32 i = 0; i < kCallNameBytes && (record->call[i] = u8(call[i])); i++) {}
+  record->block[0] = blockIdx.x, record->block[1] = blockIdx.y, record->block[2] = blockIdx.z;
+  record->thread[0] = threadIdx.x, record->thread[1] = threadIdx.y, record->thread[2] = threadIdx.z;
+}
+
 // Records the cause for the host, which words it, and traps. FaultKind says what the values are.
 [[noreturn]] SYMHEAP_SLOW void fail(const char *call, FaultKind kind, u64 value, u64 detail) {
   if (!symheap_state.bound) {
     report_unbound(call);
   } else if (atomicExch(&scratch()->fault_claim, 1u) == 0) {
     Fault *fault = &control()->fault;
-#pragma unroll 1
-    for (u32 i = 0; i < kCallNameBytes && call[i]; i++) fault->call[i] = u8(call[i]);
-    fault->block[0] = blockIdx.x, fault->block[1] = blockIdx.y, fault->block[2] = blockIdx.z;
-    fault->thread[0] = threadIdx.x, fault->thread[1] = threadIdx.y, fault->thread[2] = threadIdx.z;
+    sign(fault, call);
     fault->value = value;
     fault->detail = detail;
     fence_system();  // Pairs with the host's acquiring load of `kind`.
@@ -57,7 +63,7 @@ class Spin {
     }
   }
 
- private:
+ protected:
   static constexpr u32 kEagerPolls = 8;
   static constexpr u32 kBriskPolls = 128;
   static constexpr u32 kPollsPerCheck = 1024;

@@ -61,7 +61,8 @@ struct Scratch {
   u64 has_gets;
   u32 fault_claim;
   u32 exit_claim;
-  u32 after_claims[22];
+  u32 answer_claim;
+  u32 after_claims[21];
   u64 next_cell;
   u64 next_chunk;
   u64 after_next_chunk[14];
@@ -110,6 +111,19 @@ struct Fault {
 };
 static_assert(sizeof(Fault) == 128, "differs from Rust");
 
+constexpr u32 kTickShift = 24;
+constexpr u32 kTickBits = 24;
+
+struct Answer {
+  u32 question;
+  u32 block[3];
+  u32 thread[3];
+  u32 ticks;
+  u64 address;
+  u8 call[80];
+};
+static_assert(sizeof(Answer) == 120, "differs from Rust");
+
 constexpr u64 kRingOffset = 4096;
 constexpr u64 kRingSlots = 4096;
 constexpr u64 kSlotBytes = 64;
@@ -127,12 +141,14 @@ struct Control {
   u64 completed;
   u64 after_completed[15];
   u32 abort;
-  u32 after_abort[31];
+  u32 question;
+  u32 after_question[30];
   u32 exit_requested;
   i32 exit_status;
   Fault fault;
+  Answer answer;
 };
-static_assert(sizeof(Control) == 520, "differs from Rust");
+static_assert(sizeof(Control) == 640, "differs from Rust");
 
 constexpr u64 kRecordWords = 6;
 constexpr u32 kTagBits = 8;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "checks.cuh"
+#include "inquiry.cuh"
 #include "ring.cuh"
 
 namespace symheap {
@@ -40,7 +41,7 @@ SYMHEAP_FAST void check_wait(const char *call, const T *variables, size_t count,
 // Returns the value that ended the wait.
 template <class T>
 SYMHEAP_FAST T await_value(const char *call, const T *variable, int comparison, T value) {
-  for (Spin spin;; spin.pause(call)) {
+  for (Vigil vigil;; vigil.pause(call, variable)) {
     const T seen = look_at(variable);
     if (holds(seen, comparison, value)) return seen;
   }
@@ -129,7 +130,7 @@ SYMHEAP_FAST size_t wait_until_any(const char *call, const T *variables, size_t 
                                    int comparison, Values values) {
   const auto set = check_set(call, variables, count, status, comparison, values);
   if (set.empty()) return kNoIndex;
-  for (Spin spin;; spin.pause(call)) {
+  for (Vigil vigil;; vigil.pause(call, variables)) {
     const size_t index = set.any();
     if (index != kNoIndex) return index;
   }
@@ -140,7 +141,7 @@ SYMHEAP_FAST size_t wait_until_some(const char *call, const T *variables, size_t
                                     const int *status, int comparison, Values values) {
   const auto set = check_set(call, variables, count, status, comparison, values);
   if (set.empty()) return 0;
-  for (Spin spin;; spin.pause(call)) {
+  for (Vigil vigil;; vigil.pause(call, variables)) {
     if (const size_t found = set.some(indices)) return found;
   }
 }
