@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::files::{self, DATA, PROGRAM};
 use crate::{Result, cargo, root, run, target};
@@ -29,6 +30,30 @@ const LINKS: &[(&str, &str)] = &[
     ("nvshmem/include", "../include"),
     ("nvshmem/lib/libnvshmem_host.so", "libsymheap.so.1"),
     ("nvshmem/lib/libsymheap.so.1", "../../lib/libsymheap.so.1"),
+];
+
+/// The folder of the manual, and what it takes from the top of the checkout.
+pub(crate) const DOC: &str = "share/doc/symheap";
+pub(crate) const DOCUMENTS: &[&str] = &[
+    "README.md",
+    "LICENSE-APACHE",
+    "LICENSE-MIT",
+    "docs",
+    "examples",
+];
+
+/// What the command prints for these arguments, and where that goes.
+const PRINTED: &[(&[&str], &str)] = &[
+    (&["man"], "share/man/man1/symheap.1"),
+    (
+        &["completions", "bash"],
+        "share/bash-completion/completions/symheap",
+    ),
+    (
+        &["completions", "fish"],
+        "share/fish/vendor_completions.d/symheap.fish",
+    ),
+    (&["completions", "zsh"], "share/zsh/site-functions/_symheap"),
 ];
 
 /// Builds with the release profile and installs into `prefix`.
@@ -99,6 +124,30 @@ pub(crate) fn lay_out(profile: Profile, prefix: &Path) -> Result {
     files::copy_tree(&headers(), &prefix.join("include"))?;
     for (link, original) in LINKS {
         files::link(original, &prefix.join(link))?;
+    }
+    lay_out_manual(&built.join("symheap"), prefix)
+}
+
+fn lay_out_manual(symheap: &Path, prefix: &Path) -> Result {
+    for (arguments, to) in PRINTED {
+        let output = files::at(symheap, Command::new(symheap).args(*arguments).output())?;
+        if !output.status.success() {
+            return Err(format!(
+                "`symheap {}` failed ({})",
+                arguments.join(" "),
+                output.status
+            )
+            .into());
+        }
+        files::write(&prefix.join(to), &output.stdout, DATA)?;
+    }
+    for name in DOCUMENTS {
+        let (from, to) = (root().join(name), prefix.join(DOC).join(name));
+        if from.is_dir() {
+            files::copy_tree(&from, &to)?;
+        } else {
+            files::copy(&from, &to, DATA)?;
+        }
     }
     Ok(())
 }

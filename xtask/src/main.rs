@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
-use xtask::{Result, bundle, install};
+use xtask::{Result, bundle, dist, install, toolkit};
 
 const USAGE: &str = "\
 Usage: cargo xtask TASK
@@ -19,7 +19,8 @@ Usage: cargo xtask TASK
   demo                 set up what is missing, then run the CUDA Jacobi example on 4 PEs
   test [ARG...]        set up what is missing, then run every test; ARGs go to cargo test
   install --prefix P   build for release and install into P, which can then be moved
-  stage                the same from the dev profile, into target/stage
+  dist                 the same, as target/dist/symheap-VERSION.tar.gz
+  stage                install the dev profile into target/stage
   generate             rewrite the checked-in files that are made from code
   gpu-bundle           pack the device tests for a machine with a GPU, into target/gpu-bundle
   compare [PART...]    measure beside Open MPI and ArrayQueue; PARTs: shm tcp start proxy growth
@@ -44,6 +45,7 @@ fn main() -> ExitCode {
         ["install", option] if option.starts_with("--prefix=") => {
             install_into(Path::new(&option["--prefix=".len()..]))
         }
+        ["dist"] => dist::dist().map(|tarball| announce("Packed", &tarball)),
         ["stage"] => install::stage().map(|prefix| println!("{}", prefix.display())),
         ["compare", ref parts @ ..] => compare::compare(parts),
         ["generate"] => generate::generate(),
@@ -72,6 +74,13 @@ fn install_into(prefix: &Path) -> Result {
         return Err("--prefix needs a folder".into());
     }
     install::install(prefix)?;
-    println!("Installed {}", prefix.join("bin/symheap").display());
+    announce("Installed", &prefix.join("bin/symheap"));
     Ok(())
+}
+
+fn announce(done: &str, file: &Path) {
+    println!("{done} {}", file.display());
+    if let Some(home) = toolkit::fetched_home() {
+        println!("For `symheap nvcc`: export CUDA_HOME={home:?}");
+    }
 }

@@ -42,6 +42,15 @@ pub fn nvcc() -> Option<PathBuf> {
         .find(|nvcc| nvcc.is_file())
 }
 
+/// The toolkit that was fetched, if that is the one in use and the environment does not name it.
+pub fn fetched_home() -> Option<PathBuf> {
+    let is_named = ["NVCC", "CUDA_HOME"]
+        .into_iter()
+        .any(|name| variable(name).is_some());
+    let nvcc = nvcc().filter(|nvcc| !is_named && nvcc.starts_with(cache()))?;
+    Some(nvcc.ancestors().nth(2)?.into())
+}
+
 /// The folder of the toolkit's libraries, such as NVRTC.
 pub fn lib() -> Option<PathBuf> {
     let nvcc = nvcc()?.canonicalize().ok()?;

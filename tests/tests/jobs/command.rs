@@ -1,6 +1,6 @@
 //! The `symheap` command as a whole.
 
-use symheap_tests::{Job, symheap};
+use symheap_tests::{Job, built, prefix};
 
 #[test]
 fn every_help_has_an_example() {
@@ -16,15 +16,75 @@ fn every_help_has_an_example() {
 }
 
 #[test]
-fn the_command_alone_says_how_to_get_the_full_install() {
-    let folder = tempfile::tempdir().unwrap();
-    // Not `fs::copy`: a child forked by another test could hold the file open for writing.
-    Job::command("cp")
-        .arg(symheap())
-        .arg(folder.path())
-        .passes();
-    let compile = Job::command(folder.path().join("symheap")).args(["cc", "hello.c"]);
-    compile
-        .fails()
-        .says(&["full install", "cargo xtask install"]);
+fn arguments_reach_the_program_untouched() {
+    let awkward = [
+        "--",
+        "-n",
+        "9",
+        "--help",
+        "--trace",
+        "two words",
+        "$HOME;*",
+        "",
+    ];
+    let job = Job::new(1, "printf").arg("[%s]").args(awkward);
+    let expected = awkward.map(|word| format!("[{word}]")).concat();
+    assert_eq!(job.passes().stdout, expected);
+}
+
+#[test]
+fn passing_a_limit_is_refused_and_the_limit_named() {
+    let output = Job::new(1025, "echo").arg("started").fails();
+    assert_eq!(output.says(&["at most 1024"]).stdout, "");
+    Job::symheap(["run", "--help"])
+        .passes()
+        .says(&["at most 1024"]);
+    let ring = Job::new(2, built("rust-ring"));
+    let output = ring.env("SYMHEAP_HEAP_SIZE", "1.5 TiB").fails();
+    output.says(&["SYMHEAP_HEAP_SIZE", "up to 1TiB"]);
+    let member = symheap_tests::Program::c("launch/member.c").build();
+    let id = tempfile::NamedTempFile::new().unwrap();
+    let output = Job::new(1, member)
+        .args(["id", "16777217"])
+        .arg(id.path())
+        .fails();
+    output.says(&["the limit is 16777216"]);
+}
+
+#[test]
+fn a_misspelt_setting_gets_one_warning_even_if_the_job_fails() {
+    let job = Job::new(3, built("rust-ring")).env("SYMHEAP_HEAPSIZE", "1g");
+    let warning = "The nearest is SYMHEAP_HEAP_SIZE";
+    assert_eq!(job.passes().stderr.matches(warning).count(), 1);
+    let output = job.env("SYMHEAP_HCA", "mlx5_0:one").fails();
+    output.says(&[warning, "SYMHEAP_HCA=\"mlx5_0:one\" is not valid. It takes"]);
+}
+
+#[test]
+fn the_installed_completions_complete() {
+    let script = r#"source "$0"
+        read -ra call <<< "$(complete -p symheap)"
+        for line in "symheap do" "symheap run --tr" "symheap c++ --em"; do
+            read -ra COMP_WORDS <<< "$line"
+            COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            "${call[-2]}" symheap "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+            echo "${COMPREPLY[*]}"
+        done"#;
+    let completions = prefix().join("share/bash-completion/completions/symheap");
+    let bash = Job::command("bash").args(["-c", script]).arg(completions);
+    assert_eq!(bash.passes().stdout, "doctor\n--trace\n--emulate-gpu\n");
+}
+
+#[test]
+fn the_man_page_has_every_option_and_setting() {
+    let page = std::fs::read_to_string(prefix().join("share/man/man1/symheap.1")).unwrap();
+    let page = page.replace("\\-", "-");
+    let helps = ["run", "doctor", "stress", "bench"].map(|name| Job::symheap([name, "-h"]));
+    for job in helps.into_iter().chain([Job::symheap(["info"])]) {
+        let printed = job.passes().stdout;
+        let is_name = |word: &&str| word.starts_with("--") || word.starts_with("SYMHEAP_");
+        for name in printed.split_whitespace().filter(is_name) {
+            assert!(page.contains(name) || name == "--help", "{name} in {page}");
+        }
+    }
 }

@@ -10,5 +10,7 @@ mod doctor;
 mod emulator;
 mod guest;
 mod launch;
+mod packaging;
 mod rust;
 mod stress;
+mod tutorial;
