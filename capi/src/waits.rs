@@ -59,6 +59,29 @@ impl<'a> Condition<'a> {
         };
         Ok(holds.then_some(value))
     }
+
+    /// For a report of the wait. `operand` is that of a single variable.
+    #[cold]
+    fn describe(&self, runtime: &Runtime, operand: Option<u64>) -> String {
+        let variables = runtime.describe(&self.watched);
+        let relation = match self.comparison {
+            Comparison::Eq => "==",
+            Comparison::Ne => "!=",
+            Comparison::Gt => ">",
+            Comparison::Le => "<=",
+            Comparison::Lt => "<",
+            Comparison::Ge => ">=",
+        };
+        let number = |bits: u64| i128::from(bits ^ self.sign) - i128::from(self.sign);
+        match operand.and_then(|operand| Some((self.watched.load(0).ok()?, operand))) {
+            Some((now, operand)) => format!(
+                "{variables}, now {}, to be {relation} {}",
+                number(now),
+                number(operand)
+            ),
+            None => format!("{variables} to be {relation} the values given"),
+        }
+    }
 }
 
 /// Waits for `look` to find something, or looks once.
@@ -66,11 +89,13 @@ impl<'a> Condition<'a> {
 fn wait_or_test(
     runtime: &Runtime,
     call: Call,
+    condition: &Condition<'_>,
     blocking: bool,
     mut look: impl FnMut() -> Result<Option<u64>>,
 ) -> Result<Option<u64>> {
     if blocking {
-        return runtime.wait_for(call, look).map(Some);
+        let awaited = || condition.describe(runtime, None);
+        return runtime.wait_for(call, awaited, look).map(Some);
     }
     let found = look()?;
     if found.is_none() {
@@ -102,7 +127,8 @@ extern "C" fn symheap_wait_until(
 ) -> u64 {
     run(call, |runtime| {
         let condition = Condition::new(runtime, call, ivar, 1, kind, width, cmp)?;
-        runtime.wait_for(call, || condition.met(0, bits))
+        let awaited = || condition.describe(runtime, Some(bits));
+        runtime.wait_for(call, awaited, || condition.met(0, bits))
     })
 }
 
@@ -118,7 +144,7 @@ extern "C" fn symheap_test(
     run(call, |runtime| {
         let condition = Condition::new(runtime, call, ivar, 1, kind, width, cmp)?;
         Ok(
-            wait_or_test(runtime, call, false, || condition.met(0, bits))?
+            wait_or_test(runtime, call, &condition, false, || condition.met(0, bits))?
                 .is_some()
                 .into(),
         )
@@ -184,7 +210,7 @@ unsafe extern "C" fn symheap_watch(
                     }
                     Ok(Some(1))
                 };
-                Ok(wait_or_test(runtime, call, blocking, all)?.unwrap_or(0))
+                Ok(wait_or_test(runtime, call, &condition, blocking, all)?.unwrap_or(0))
             }
             ANY => {
                 let any = || {
@@ -195,7 +221,7 @@ unsafe extern "C" fn symheap_watch(
                     }
                     Ok(None)
                 };
-                Ok(wait_or_test(runtime, call, blocking, any)?.unwrap_or(u64::MAX))
+                Ok(wait_or_test(runtime, call, &condition, blocking, any)?.unwrap_or(u64::MAX))
             }
             _ => {
                 let some = || {
@@ -209,7 +235,7 @@ unsafe extern "C" fn symheap_watch(
                     }
                     Ok((found > 0).then_some(found as u64))
                 };
-                Ok(wait_or_test(runtime, call, blocking, some)?.unwrap_or(0))
+                Ok(wait_or_test(runtime, call, &condition, blocking, some)?.unwrap_or(0))
             }
         }
     })

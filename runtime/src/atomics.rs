@@ -9,6 +9,7 @@ use symheap_transports::{Atomic, AtomicOp, Operation, Width, cpu};
 use crate::error::{Call, Result};
 use crate::place::{Place, Space};
 use crate::runtime::{Mode, Runtime};
+use crate::trace;
 
 /// An update of a symmetric 8-byte word that tells a peer that data has arrived.
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +77,7 @@ impl Runtime {
         pe: i32,
         fetch: bool,
     ) -> Result<u64> {
+        let _span = trace::transfer(call, pe, atomic.width.bytes());
         self.health.check(call)?;
         let pe = self.check_pe(call, pe)?;
         let place = self.locate_word(call, dest, atomic.width.bytes())?;
@@ -133,6 +135,7 @@ impl Runtime {
         pe: i32,
         mode: Mode,
     ) -> Result<()> {
+        let _span = trace::transfer(call, pe, len);
         let data = self
             .check_transfer(call, dest, source, len, pe)?
             .map(|(place, _)| place);

@@ -16,6 +16,7 @@ use crate::waiting::Vigil;
 const FAILED: u8 = 1;
 const FINISHED: u8 = 2;
 const GPU_STARTED: u8 = 4;
+const TRACED: u8 = 8;
 
 /// How long a broken path waits for the job to report that its peer has died.
 const DEATH_NOTICE: Duration = Duration::from_millis(750);
@@ -41,7 +42,7 @@ impl Health {
         let name = pe_name(&job, job.rank());
         trace::note_pe(job.rank());
         let health = Arc::new(Self {
-            state: AtomicU8::new(0),
+            state: AtomicU8::new(if trace::is_on() { TRACED } else { 0 }),
             forks: FORKS.load(Ordering::Relaxed),
             patience,
             name,
@@ -77,7 +78,7 @@ impl Health {
         self.set(GPU_STARTED);
     }
 
-    /// The job runs, and no buffer need be checked for being GPU memory.
+    /// The job runs, no buffer need be checked for being GPU memory, and no call is traced.
     #[inline]
     pub fn runs_on_cpu_alone(&self) -> bool {
         self.state.load(Ordering::Relaxed) == 0 && !self.is_forked_child()
@@ -99,7 +100,8 @@ impl Health {
     /// An error unless the job runs.
     #[inline]
     pub fn check(&self, call: Call) -> Result<()> {
-        if self.state.load(Ordering::Relaxed) & !GPU_STARTED == 0 && !self.is_forked_child() {
+        if self.state.load(Ordering::Relaxed) & (FAILED | FINISHED) == 0 && !self.is_forked_child()
+        {
             Ok(())
         } else {
             Err(self.refusal(call))
@@ -184,11 +186,12 @@ impl Health {
         })
     }
 
-    /// Calls `attempt` until it is done or the job ends.
+    /// Calls `attempt` until it is done or the job ends. `awaited` words a report of a long wait.
     #[inline]
     pub fn wait<T>(
         &self,
         call: Call,
+        awaited: impl Fn() -> String,
         mut attempt: impl FnMut() -> Result<Attempt<T>>,
     ) -> Result<T> {
         let (mut backoff, mut vigil) = (Backoff::new(self.patience), Vigil::default());
@@ -199,7 +202,7 @@ impl Health {
                 Attempt::Idle => backoff.pause(),
             }
             self.check(call)?;
-            vigil.tick(call, &|| "its peers".into());
+            vigil.tick(call, &awaited);
         }
     }
 }

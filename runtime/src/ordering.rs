@@ -6,7 +6,9 @@ use crate::collectives::Step;
 use crate::error::{Call, Result};
 use crate::gpu::{self, Copier};
 use crate::health::Attempt;
+use crate::place::{Place, Space};
 use crate::runtime::Runtime;
+use crate::trace;
 
 /// An array of integers in this PE's symmetric memory, which peers may be writing.
 pub struct Watched<'a> {
@@ -77,15 +79,39 @@ impl Runtime {
         })
     }
 
-    /// Serves peers until `ready` gives a value, or the job ends.
+    /// Names `watched`, for a report of a wait.
+    #[cold]
+    pub fn describe(&self, watched: &Watched<'_>) -> String {
+        let Watched { address, count, .. } = *watched;
+        let place = match self.find(address, 1) {
+            Some(Place {
+                space: Space::HostHeap,
+                offset,
+            }) => format!("host heap + {offset:#x}"),
+            Some(Place {
+                space: Space::GpuHeap,
+                offset,
+            }) => format!("GPU heap + {offset:#x}"),
+            _ => "static data".into(),
+        };
+        match count {
+            1 => format!("the variable at {address:#x} ({place})"),
+            _ => format!("{count} variables at {address:#x} ({place})"),
+        }
+    }
+
+    /// Serves peers until `ready` gives a value, or the job ends. `awaited` completes
+    /// "is waiting for", should the wait be reported.
     #[inline]
     pub fn wait_for<T>(
         &self,
         call: Call,
+        awaited: impl Fn() -> String,
         mut ready: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
+        let _span = trace::call(call);
         self.release(call)?;
-        self.health.wait(call, || {
+        self.health.wait(call, awaited, || {
             Ok(ready()?.map_or_else(|| Attempt::pending(self.serve()), Attempt::Done))
         })
     }
@@ -102,17 +128,19 @@ impl Runtime {
     /// Orders this PE's earlier puts and atomics before its later ones, for each target.
     #[inline]
     pub fn fence(&self, call: Call) -> Result<()> {
-        self.health.check(call)?;
         // Pairs with the acquiring load of a peer that waits for a later store.
         fence(Ordering::Release);
-        if self.fabrics().any(|fabric| fabric.is_dirty()) {
+        if !self.health.runs_on_cpu_alone() || self.host.fabric.is_dirty() {
             self.fence_fabrics(call)
         } else {
             Ok(())
         }
     }
 
+    #[inline(never)]
     fn fence_fabrics(&self, call: Call) -> Result<()> {
+        let _span = trace::call(call);
+        self.health.check(call)?;
         let gpu_started = self.gpu.get().is_some();
         for fabric in self.fabrics().filter(|fabric| fabric.is_dirty()) {
             // A queue orders only its own requests. Where a target has a second path, wait.
@@ -136,6 +164,7 @@ impl Runtime {
 
     #[inline(never)]
     fn quiet_fabrics(&self, call: Call) -> Result<()> {
+        let _span = trace::call(call);
         self.health
             .check(call)
             .inspect_err(|_| self.abandon_requests())?;
@@ -148,6 +177,7 @@ impl Runtime {
     /// Collective: a quiet, and then a wait for all PEs.
     #[inline]
     pub fn barrier_all(&self, call: Call) -> Result<()> {
+        let _span = trace::call(call);
         self.world_barrier(call, Step::Barrier)
     }
 

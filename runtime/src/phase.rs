@@ -35,10 +35,7 @@ impl<'a> Phase<'a> {
     fn exchanging(&self, step: &str) -> (Span, Notice) {
         (
             trace::phase(format_args!("exchange: {step}")),
-            Notice::post(
-                self.call,
-                format!("all PEs to reach the start-up step \"{step}\""),
-            ),
+            Notice::post(self.call, format!("all PEs to reach the step \"{step}\"")),
         )
     }
 

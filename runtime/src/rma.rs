@@ -12,6 +12,7 @@ use crate::gpu::Copier;
 use crate::host;
 use crate::place::{Place, Space};
 use crate::runtime::{Mode, Runtime};
+use crate::trace;
 
 /// Where a strided transfer's elements are: the first, and the distance between two in elements.
 #[derive(Clone, Copy, Debug)]
@@ -225,6 +226,7 @@ impl Runtime {
         pe: i32,
         element: impl Fn(Place, u64, u32) -> Result<()>,
     ) -> Result<()> {
+        let _span = trace::transfer(call, pe, count.saturating_mul(size));
         let Some((first, pe)) = self.check_transfer(
             call,
             remote.address,
@@ -305,6 +307,7 @@ impl Runtime {
         pe: i32,
         mode: Mode,
     ) -> Result<()> {
+        let _span = trace::transfer(call, pe, len);
         let Some((place, pe)) = self.check_transfer(call, dest, source, len, pe)? else {
             return Ok(());
         };
@@ -322,6 +325,7 @@ impl Runtime {
         pe: i32,
         mode: Mode,
     ) -> Result<()> {
+        let _span = trace::transfer(call, pe, len);
         if self.is_constant(source, len) {
             let [dest, source] = [dest, source].map(|address| Strided { address, stride: 1 });
             // SAFETY: the caller vouches for `dest`.

@@ -75,7 +75,9 @@ impl<T: Word, M: Memory> Slice<'_, T, M> {
     pub fn wait_all(&self, mut condition: impl FnMut(T) -> bool) -> Result<()> {
         let call = Call::new(c"Slice::wait_all");
         let (watched, mut next) = (self.watch(call)?, 0);
-        self.core().runtime.wait_for(call, || {
+        let runtime = &self.core().runtime;
+        let awaited = || format!("{} to meet the condition", runtime.describe(&watched));
+        runtime.wait_for(call, awaited, || {
             while next < self.len() as u64 && condition(T::from_bits(watched.load(next)?)) {
                 next += 1;
             }
@@ -91,7 +93,13 @@ impl<T: Word, M: Memory> Slice<'_, T, M> {
         if self.is_empty() {
             return Err(runtime.invalid(call, "the slice is empty, so the wait could never end"));
         }
-        runtime.wait_for(call, || {
+        let awaited = || {
+            format!(
+                "any of {} to meet the condition",
+                runtime.describe(&watched)
+            )
+        };
+        runtime.wait_for(call, awaited, || {
             for index in 0..self.len() {
                 let value = T::from_bits(watched.load(index as u64)?);
                 if condition(index, value) {
@@ -190,7 +198,15 @@ impl<T: Word, M: Memory> Atomic<'_, T, M> {
     pub fn wait_until(&self, mut condition: impl FnMut(T) -> bool) -> Result<T> {
         let call = Call::new(c"Atomic::wait_until");
         let watched = self.watch(call)?;
-        self.core.runtime.wait_for(call, || {
+        let awaited = || {
+            let now = watched.load(0).map(|bits| format!(", now {bits:#x},"));
+            let variable = self.core.runtime.describe(&watched);
+            format!(
+                "{variable}{} to meet the condition",
+                now.unwrap_or_default()
+            )
+        };
+        self.core.runtime.wait_for(call, awaited, || {
             let value = T::from_bits(watched.load(0)?);
             Ok(condition(value).then_some(value))
         })

@@ -11,6 +11,7 @@ use crate::error::{Call, Result};
 use crate::heap::Heap;
 use crate::phase::Phase;
 use crate::runtime::Runtime;
+use crate::trace;
 
 /// One allocation.
 #[derive(Clone, Copy)]
@@ -45,6 +46,7 @@ impl Heaps {
         size: u64,
         align: u64,
     ) -> Result<Block> {
+        let _span = trace::call(call);
         // In a forked child the lock may be held for ever.
         runtime.check(call)?;
         let mut next_serial = self
@@ -73,6 +75,7 @@ impl Heaps {
 
     /// Collective. Two threads must not start it at once.
     pub fn start_gpu(&self, runtime: &Runtime, call: Call) -> Result<()> {
+        let _span = trace::call(call);
         let _alone = self
             .next_serial
             .lock()

@@ -12,7 +12,9 @@ use std::thread::{self, ThreadId};
 use symheap_transports::{Atomic, AtomicOp, Width};
 
 use crate::error::{Call, Result};
+use crate::health::pe_name;
 use crate::runtime::Runtime;
+use crate::trace;
 
 const GRANTED: u32 = 1 << 31;
 
@@ -66,8 +68,10 @@ struct Lock<'a> {
 
 impl Runtime {
     pub fn set_lock(&self, call: Call, address: u64) -> Result<()> {
+        let _span = trace::call(call);
         let lock = Lock::new(self, call, address)?;
-        self.wait_for(call, || match self.locks.claim(address) {
+        let awaited = || format!("the lock at {address:#x}, which another of its threads has");
+        self.wait_for(call, awaited, || match self.locks.claim(address) {
             Err(thread) if thread == thread::current().id() => Err(self.invalid(
                 call,
                 format_args!(
@@ -83,6 +87,7 @@ impl Runtime {
 
     /// True if the lock was free, and is now held.
     pub fn test_lock(&self, call: Call, address: u64) -> Result<bool> {
+        let _span = trace::call(call);
         let lock = Lock::new(self, call, address)?;
         if self.locks.claim(address).is_err() {
             return Ok(false);
@@ -96,6 +101,7 @@ impl Runtime {
 
     /// Completes this PE's puts, then lets the next PE in.
     pub fn clear_lock(&self, call: Call, address: u64) -> Result<()> {
+        let _span = trace::call(call);
         let lock = Lock::new(self, call, address)?;
         if !self
             .locks
@@ -135,7 +141,11 @@ impl<'a> Lock<'a> {
             return Ok(());
         }
         self.on_link(last, AtomicOp::Or, self.me)?;
-        self.wait_for_link(GRANTED).map(drop)
+        let awaited = || {
+            let ahead = pe_name(&self.runtime.health.job, last - 1);
+            format!("the lock at {:#x}, behind {ahead}", self.address)
+        };
+        self.wait_for_link(GRANTED, awaited).map(drop)
     }
 
     fn release(&self) -> Result<()> {
@@ -143,7 +153,8 @@ impl<'a> Lock<'a> {
         let next = if is_last {
             None
         } else {
-            Some(self.wait_for_link(!GRANTED)?)
+            let awaited = || format!("the next in line for the lock at {:#x}", self.address);
+            Some(self.wait_for_link(!GRANTED, awaited)?)
         };
         self.on_link(self.me, AtomicOp::Swap, 0)?;
         next.map_or(Ok(()), |next| self.on_link(next, AtomicOp::Or, GRANTED))
@@ -163,9 +174,9 @@ impl<'a> Lock<'a> {
     }
 
     /// Waits for any of `bits` in this PE's link, and returns those.
-    fn wait_for_link(&self, bits: u32) -> Result<u32> {
+    fn wait_for_link(&self, bits: u32, awaited: impl Fn() -> String) -> Result<u32> {
         let link = self.runtime.watch(self.call, self.address + 4, 1, 4)?;
-        self.runtime.wait_for(self.call, || {
+        self.runtime.wait_for(self.call, awaited, || {
             Ok(Some(link.load(0)? as u32 & bits).filter(|&found| found != 0))
         })
     }

@@ -29,6 +29,7 @@ use crate::error::{Call, Result};
 use crate::place::Place;
 use crate::runtime::Runtime;
 use crate::teams::TEAM_WORLD;
+use crate::trace;
 
 /// The PEs that take part in a collective.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub enum Group {
 impl Runtime {
     /// A quiet, then a sync.
     pub fn barrier(&self, call: Call, group: Group) -> Result<()> {
+        let _span = trace::call(call);
         let mut meeting = self.meet(call, group)?;
         if meeting.is_world() {
             drop(meeting);
@@ -56,6 +58,7 @@ impl Runtime {
 
     /// Returns once every member has called it.
     pub fn sync(&self, call: Call, group: Group) -> Result<()> {
+        let _span = trace::call(call);
         self.meet(call, group)?.open(Signature::new(Kind::Sync, []))
     }
 

@@ -9,6 +9,7 @@ use crate::error::{Call, Result};
 use crate::place::{Place, Space};
 use crate::rma::Strided;
 use crate::runtime::{Mode, Runtime};
+use crate::trace;
 
 impl Runtime {
     /// `root` is an index in the group. On an active set, the root's `dest` is left alone.
@@ -26,6 +27,7 @@ impl Runtime {
         size: usize,
         root: i32,
     ) -> Result<()> {
+        let _span = trace::call(call);
         let mut meeting = self.meet(call, group)?;
         let members = meeting.members.size;
         if root as u32 >= members {
@@ -90,6 +92,7 @@ impl Runtime {
         count: usize,
         size: usize,
     ) -> Result<usize> {
+        let _span = trace::call(call);
         let mut meeting = self.meet(call, group)?;
         let len = self.bytes(call, count, size)?;
         self.source(call, source, len)?;
@@ -127,6 +130,7 @@ impl Runtime {
         count: usize,
         size: usize,
     ) -> Result<()> {
+        let _span = trace::call(call);
         let mut meeting = self.meet(call, group)?;
         let len = self.bytes(call, count, size)?;
         let total = self.bytes(call, meeting.members.size as usize, len)?;
@@ -183,6 +187,7 @@ impl Runtime {
         count: usize,
         size: usize,
     ) -> Result<()> {
+        let _span = trace::call(call);
         let mut meeting = self.meet(call, group)?;
         if dest_stride < 1 || source_stride < 1 {
             return Err(self.invalid(

@@ -12,6 +12,7 @@ use super::{Element, Group, Kind, Meeting, Signature};
 use crate::error::{Call, Result};
 use crate::place::Place;
 use crate::runtime::{Mode, Runtime};
+use crate::trace;
 
 /// Partial results of this size stay in the first-level cache.
 const TILE: usize = 8 << 10;
@@ -34,6 +35,7 @@ impl Runtime {
         element: Element,
         op: ReduceOp,
     ) -> Result<()> {
+        let _span = trace::call(call);
         self.meet(call, group)?
             .reduce(Kind::Reduce, dest, source, count, element, op)
     }
@@ -53,6 +55,7 @@ impl Runtime {
         element: Element,
         op: ReduceOp,
     ) -> Result<()> {
+        let _span = trace::call(call);
         self.meet(call, group)?
             .reduce(Kind::ReduceScatter, dest, source, count, element, op)
     }

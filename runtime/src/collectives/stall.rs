@@ -11,6 +11,7 @@ use super::mailbox::{self, Line};
 use super::meeting::mismatch;
 use super::{Kind, Signature};
 use crate::error::{Call, Result};
+use crate::health::pe_name;
 use crate::runtime::Runtime;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -50,7 +51,12 @@ impl<'a> Watch<'a> {
     pub fn wait(&mut self, partner: u32, message: (Line, u64)) -> Result<()> {
         let (runtime, call) = (self.runtime, self.call);
         let (mut polls, mut since) = (0u32, None);
-        runtime.wait_for(call, || {
+        let handle = self.handle;
+        let awaited = || {
+            let partner = pe_name(&runtime.health.job, partner);
+            format!("{partner}, its partner in this round{}", on_team(handle))
+        };
+        runtime.wait_for(call, awaited, || {
             if mailbox::has_arrived(runtime, message) {
                 return Ok(Some(()));
             }

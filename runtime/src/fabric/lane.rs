@@ -384,7 +384,8 @@ impl Lane {
             health,
             ..
         } = self;
-        let result = health.wait(call, || {
+        let awaited = || "its transfers to complete".into();
+        let result = health.wait(call, awaited, || {
             if done(sender) {
                 return Ok(Attempt::Done(()));
             }

@@ -168,6 +168,7 @@ impl Runtime {
     /// # Safety
     /// As for [`Self::enqueue`].
     pub unsafe fn synchronize_stream(&self, call: Call, stream: *mut c_void) -> Result<()> {
+        let _span = trace::call(call);
         let _notice = Notice::post(call, "the work on its stream to end");
         let gpu = self.gpu(call)?;
         // SAFETY: the caller vouches for the stream.
@@ -181,6 +182,8 @@ impl Runtime {
     /// # Safety
     /// The command's local buffers must be valid.
     pub unsafe fn run_command(&self, call: Call, command: Command) -> Result<()> {
+        let _span = span(call, &command);
+        let _notice = Notice::post(call, "its kernel to end");
         self.health.check(call)?;
         let gpu = self.gpu(call)?;
         let stream = Stream::new(gpu.copier.stream.context());

@@ -124,7 +124,8 @@ impl Gpu {
         proxy_thread::report_device_fault();
         if self.state.flags & USES_RING != 0 {
             let tickets = self.proxy.request_drain();
-            self.health().wait(call, || {
+            let awaited = || "its kernels' transfers to complete".into();
+            self.health().wait(call, awaited, || {
                 Ok(if self.proxy.completed() >= tickets {
                     Attempt::Done(())
                 } else {

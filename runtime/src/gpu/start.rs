@@ -28,6 +28,7 @@ use crate::phase::Phase;
 use crate::place::Span;
 use crate::runtime::Runtime;
 use crate::settings::{GpuMapping, format_size};
+use crate::trace;
 
 /// `CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER`: this GPU's kernels see the NIC's writes in order.
 const WRITES_ORDERED_FOR_OWNER: i32 = 100;
@@ -48,7 +49,8 @@ impl Runtime {
         if self.gpu.get().is_some() {
             return Ok(());
         }
-        let _span = crate::trace::phase("start the GPU heap");
+        let _call = trace::call(call);
+        let _span = trace::phase("start the GPU heap");
         let phase = Phase::new(&self.health, call, self.settings.timeout);
         let gpu = self.build_gpu(&phase)?;
         // From here on, buffers must be checked for being GPU memory.

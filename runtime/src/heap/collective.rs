@@ -7,6 +7,7 @@ use crate::collectives::Step;
 use crate::error::{Call, Error, ErrorKind, Result};
 use crate::runtime::Runtime;
 use crate::settings::format_size;
+use crate::trace;
 
 impl Runtime {
     /// Collective. A full heap is [`ErrorKind::OutOfMemory`] on every PE, and is logged.
@@ -18,6 +19,7 @@ impl Runtime {
         align: u64,
         zeroed: bool,
     ) -> Result<u64> {
+        let _span = trace::call(call);
         self.world_barrier(
             call,
             Step::Allocate {
@@ -62,6 +64,7 @@ impl Runtime {
 
     /// Collective. Keeps the contents; if the heap is full, the old block stays as it was.
     pub fn reallocate(&self, call: Call, address: u64, size: u64) -> Result<u64> {
+        let _span = trace::call(call);
         let (heap, offset, old_size) = self.block_at(call, address)?;
         self.world_barrier(call, Step::Reallocate { heap, offset, size })?;
         let (base, mut allocator) = self.allocator(call, heap)?;
@@ -84,6 +87,7 @@ impl Runtime {
 
     /// Collective.
     pub fn free(&self, call: Call, address: u64) -> Result<()> {
+        let _span = trace::call(call);
         let (heap, offset, _) = self.block_at(call, address)?;
         self.world_barrier(call, Step::Free { heap, offset })?;
         self.allocator(call, heap)?.1.free(offset);

@@ -11,6 +11,7 @@ pub use symheap_kernels::layout::{TEAM_NODE, TEAM_SHARED, TEAM_WORLD};
 
 use crate::error::{Call, Result};
 use crate::runtime::Runtime;
+use crate::trace;
 pub(crate) use members::{Members, Triplet};
 pub use split::SplitError;
 
@@ -174,6 +175,7 @@ impl Runtime {
 
     /// Waits for no other PE.
     pub fn team_destroy(&self, call: Call, team: i32) -> Result<()> {
+        let _span = trace::call(call);
         if team == TEAM_INVALID {
             return Ok(());
         }

@@ -8,6 +8,7 @@ use super::{Members, TEAM_INVALID, Team, TeamConfig, Triplet};
 use crate::collectives::{Group, Kind, Meeting, Signature};
 use crate::error::{Call, Result};
 use crate::runtime::Runtime;
+use crate::trace;
 
 /// Why a split made no team. Every member of the parent gets the same, and the job goes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +43,7 @@ impl Runtime {
         size: i32,
         config: TeamConfig,
     ) -> Result<Result<i32, SplitError>> {
+        let _span = trace::call(call);
         let signature = Signature::new(
             Kind::SplitStrided,
             [start, stride, size].map(|value| value as u64),
@@ -70,6 +72,7 @@ impl Runtime {
         xconfig: TeamConfig,
         yconfig: TeamConfig,
     ) -> Result<Result<(i32, i32), SplitError>> {
+        let _span = trace::call(call);
         let made = self.split(
             call,
             parent,

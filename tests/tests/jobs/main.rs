@@ -9,6 +9,7 @@ mod device;
 mod doctor;
 mod emulator;
 mod guest;
+mod inspect;
 mod launch;
 mod packaging;
 mod rust;
