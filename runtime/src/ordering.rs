@@ -202,10 +202,8 @@ impl Runtime {
         self.fabrics().try_for_each(|fabric| fabric.release(call))
     }
 
-    /// In a job of mapped peers, only static data needs serving, and a system call in every wait
-    /// would cost more than the progress thread's wake-up does.
     #[inline]
     fn serve(&self) -> bool {
-        !self.host.all_mapped && self.host.fabric.endpoint.serve()
+        self.host.fabric.endpoint.serve()
     }
 }

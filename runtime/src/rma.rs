@@ -469,6 +469,8 @@ impl Runtime {
         let region: Option<RegionId> = self
             .find(address, len)
             .filter(same_fabric)
+            // Where the target does the work, it must have the buffer mapped.
+            .filter(|place| !(place.space == Space::Statics && self.host.is_one_host))
             .map(|place| place.remote().region);
         Buffer {
             address,

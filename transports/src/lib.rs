@@ -5,6 +5,7 @@
 //! here knows of CUDA or of launchers: memory is an address or a dma-buf, and
 //! start-up talks through an [`Exchange`].
 
+pub mod background;
 pub mod cpu;
 mod error;
 mod exchange;

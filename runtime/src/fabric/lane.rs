@@ -20,15 +20,18 @@ const GATHER_BYTES: u64 = 1024;
 
 /// Registered memory for staging: the chunks, then a page for the result of an atomic.
 pub(crate) struct Arena {
-    pub segment: Segment,
-    id: RegionId,
+    start: Local,
+    /// `None` if it lies in someone else's.
+    pub segment: Option<Segment>,
 }
 
 impl Arena {
+    pub const BYTES: u64 = CHUNKS as u64 * CHUNK_BYTES + 4096;
+
     /// Makes an arena, and adds it to `regions`.
     pub fn add_to(regions: &mut Vec<Region>) -> Result<Self, symheap_transports::Error> {
-        let segment = Segment::create("symheap-arena", CHUNKS as u64 * CHUNK_BYTES + 4096, 1)?;
-        let id = regions.len() as RegionId;
+        let segment = Segment::create("symheap-arena", Self::BYTES, 1)?;
+        let arena = Self::within(regions.len() as RegionId, segment.address());
         regions.push(Region {
             name: "staging arena",
             address: segment.address(),
@@ -36,7 +39,19 @@ impl Arena {
             memory: Memory::Host,
             symmetric: false,
         });
-        Ok(Self { segment, id })
+        Ok(Self {
+            segment: Some(segment),
+            ..arena
+        })
+    }
+
+    /// An arena in the [`Self::BYTES`] at `address` of a region.
+    pub fn within(region: RegionId, address: u64) -> Self {
+        let region = Some(region);
+        Self {
+            start: Local { region, address },
+            segment: None,
+        }
     }
 }
 
@@ -92,15 +107,11 @@ impl Lane {
         sender: Sender,
         arena: &Arena,
     ) -> Self {
-        let arena = Local {
-            region: Some(arena.id),
-            address: arena.segment.address(),
-        };
         Self {
             sender,
             endpoint,
             health,
-            arena,
+            arena: arena.start,
             chunk: 0,
             chunk_used: 0,
             chunk_marks: [None; CHUNKS],

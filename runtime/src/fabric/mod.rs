@@ -30,7 +30,7 @@ pub(crate) struct Fabric {
     pub nic_atomics: bool,
     pub qp_retries: u64,
     /// Last, since the link and the endpoint must go before their memory.
-    _arena: Segment,
+    _arena: Option<Segment>,
 }
 
 impl Fabric {

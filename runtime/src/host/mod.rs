@@ -2,6 +2,7 @@
 
 mod constants;
 mod executable;
+mod one_host;
 mod static_data;
 
 use std::sync::Mutex;
@@ -28,7 +29,8 @@ pub(crate) struct HostMemory {
     fingerprint_offset: u64,
     /// Where each PE's heap is mapped in this process, or 0.
     pub peer_heaps: Box<[u64]>,
-    pub all_mapped: bool,
+    /// The fabric is [`one_host`]'s.
+    pub is_one_host: bool,
     pub uses_ibrc: bool,
     pub allocator: Mutex<Allocator>,
     pub fabric: Fabric,
@@ -47,7 +49,7 @@ impl HostMemory {
         let broken = |error| phase.broken(error);
         let network = choose_network(phase, settings)?;
         let mapping = trace::phase("make and map the host heaps");
-        let uses_ibrc = network.is_ibrc();
+        let uses_ibrc = network.as_ref().is_some_and(Network::is_ibrc);
         let heap_size = size::rounded(match settings.heap_size {
             Some(size) if uses_ibrc && settings.heap_size_is_for_gpu => size.min(committed_default),
             Some(size) => size,
@@ -56,8 +58,12 @@ impl HostMemory {
         });
         let fingerprint_offset = heap_size + crate::collectives::internal_bytes(phase.n_pes());
         let len = fingerprint_offset + executable::ROOM;
-        let own =
-            Segment::create("symheap-heap", len, host_heap_align(heap_size)).map_err(broken)?;
+        let segment_len = match network {
+            Some(_) => len,
+            None => one_host::segment_len(len, phase.n_pes()),
+        };
+        let own = Segment::create("symheap-heap", segment_len, host_heap_align(heap_size))
+            .map_err(broken)?;
         let heap = Span {
             start: own.address(),
             len: heap_size,
@@ -76,7 +82,7 @@ impl HostMemory {
                 .into_iter()
                 .filter(|(pe, _)| *pe != phase.pe())
             {
-                let segment = Segment::open(fd, len).map_err(broken)?;
+                let segment = Segment::open(fd, segment_len).map_err(broken)?;
                 peer_heaps[pe as usize] = segment.address();
                 segments.push(segment);
             }
@@ -86,45 +92,25 @@ impl HostMemory {
         drop(mapping);
         let _span = trace::phase("connect");
 
-        let symmetric = |name, address, len| Region {
-            name,
-            address,
-            len,
-            memory: Memory::Host,
-            symmetric: true,
-        };
-        let mut regions = vec![
-            symmetric("host heap", heap.start, len),
-            symmetric("static data", statics.start, statics.len),
-        ];
-        let arena = Arena::add_to(&mut regions).map_err(broken)?;
-        let because = match &network {
-            Network::Tcp { because } => because.clone(),
-            Network::Ibrc(_) if settings.transport == Transport::Ibrc => {
-                "SYMHEAP_TRANSPORT is ibrc".into()
-            }
-            Network::Ibrc(_) => "they are on other hosts".into(),
-        };
-        let fabric = Fabric::new(
-            phase.health,
-            &mut network.connect(phase, settings, regions, 0, 1)?,
-            arena,
-        );
-
         let networked = phase.n_pes() as usize - 1 - mapped_peers;
+        let heap_of = format!("host heap of {}", format_size(heap_size));
         if mapped_peers > 0 || networked == 0 {
-            tracing::info!(
-                "host heap of {}: shm to {mapped_peers} peers, because they are on this host",
-                format_size(heap_size)
-            );
+            tracing::info!("{heap_of}: shm to {mapped_peers} peers, because they are on this host");
         }
-        if networked > 0 {
-            tracing::info!(
-                "host heap of {}: {} to {networked} peers, because {because}",
-                format_size(heap_size),
-                fabric.endpoint.describe()
-            );
-        }
+        let is_one_host = network.is_none();
+        let fabric = match network {
+            // SAFETY: these are the segments, which outlive the fabric.
+            None => unsafe { one_host::connect(phase, &peer_heaps, len, statics) }?,
+            Some(network) => {
+                let because = reason(&network, settings);
+                let fabric = connect(phase, settings, network, Span { len, ..heap }, statics)?;
+                if networked > 0 {
+                    let path = fabric.endpoint.describe();
+                    tracing::info!("{heap_of}: {path} to {networked} peers, because {because}");
+                }
+                fabric
+            }
+        };
         let allocator = Mutex::new(Allocator::new(heap_size));
         Ok(Self {
             heap,
@@ -132,7 +118,7 @@ impl HostMemory {
             constants,
             fingerprint_offset,
             peer_heaps,
-            all_mapped: networked == 0,
+            is_one_host,
             uses_ibrc,
             allocator,
             fabric,
@@ -141,13 +127,44 @@ impl HostMemory {
     }
 }
 
-fn choose_network(phase: &Phase<'_>, settings: &Settings) -> Result<Network> {
+fn connect(
+    phase: &Phase<'_>,
+    settings: &Settings,
+    network: Network,
+    heap: Span,
+    statics: Span,
+) -> Result<Fabric> {
+    let symmetric = |name, span: Span| Region {
+        name,
+        address: span.start,
+        len: span.len,
+        memory: Memory::Host,
+        symmetric: true,
+    };
+    let mut regions = vec![
+        symmetric("host heap", heap),
+        symmetric("static data", statics),
+    ];
+    let arena = Arena::add_to(&mut regions).map_err(|error| phase.broken(error))?;
+    let mut connected = network.connect(phase, settings, regions, 0, 1)?;
+    Ok(Fabric::new(phase.health, &mut connected, arena))
+}
+
+fn reason(network: &Network, settings: &Settings) -> String {
+    match network {
+        Network::Tcp { because } => because.clone(),
+        Network::Ibrc(_) if settings.transport == Transport::Ibrc => {
+            "SYMHEAP_TRANSPORT is ibrc".into()
+        }
+        Network::Ibrc(_) => "they are on other hosts".into(),
+    }
+}
+
+/// `None` if shared memory reaches every PE. Such a job touches neither verbs nor tcp.
+fn choose_network(phase: &Phase<'_>, settings: &Settings) -> Result<Option<Network>> {
     let _span = trace::phase("choose the network");
     if phase.is_one_host() && settings.transport.maps_peers() {
-        // Only static data needs serving, so such a job never touches verbs.
-        return Ok(Network::Tcp {
-            because: "all PEs share a host".into(),
-        });
+        return Ok(None);
     }
     if settings.transport == Transport::Shm {
         let far = (0..phase.n_pes())
@@ -163,5 +180,5 @@ fn choose_network(phase: &Phase<'_>, settings: &Settings) -> Result<Network> {
             "traffic between hosts goes over tcp, which is slow, because {because}. Run `symheap doctor` to learn more, or set SYMHEAP_TRANSPORT=shm+tcp to accept this"
         );
     }
-    Ok(network)
+    Ok(Some(network))
 }

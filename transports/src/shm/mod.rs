@@ -1,6 +1,7 @@
 //! Peers whose memory is mapped into this process.
 
 mod link;
+pub mod mail;
 mod segment;
 #[cfg(test)]
 mod tests;

@@ -13,10 +13,9 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::sys::epoll::Epoll;
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::engine::Engine;
-use crate::{Error, FailureSink};
+use crate::{Error, FailureSink, background};
 
 /// Callers count as gone after this long, or after half a nap if that is longer.
 const ABSENCE: Duration = Duration::from_micros(100);
@@ -196,12 +195,7 @@ impl Progress {
             alarm: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
         });
         let for_thread = shared.clone();
-        // The thread inherits the mask, so none of the program's handlers ever runs on it.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = thread::Builder::new()
-            .name("symheap-tcp".into())
-            .spawn(move || for_thread.run(&epoll, sink));
-        let _ = mask.thread_set_mask();
+        let thread = background::spawn("symheap-tcp", move || for_thread.run(&epoll, sink));
         Ok(Self {
             shared,
             thread: Some(thread?),
