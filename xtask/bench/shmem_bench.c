@@ -14,7 +14,7 @@
  * is "verified 1 bool". MB is 10^6 bytes.
  *
  * Only routines in both OpenSHMEM 1.4 and 1.5 are used, and every symmetric
- * object is on the symmetric heap.
+ * object but that of get8_static is on the symmetric heap.
  */
 #define _POSIX_C_SOURCE 200809L
 
@@ -117,19 +117,27 @@ static double ping_pong(long n)
     return t;
 }
 
-static double get_small(long n)
+static double get_word(long n, long *word)
 {
     long wrong = 0;
-    *remote = stamp + me;
+    *word = stamp + me;
     double t = start();
     for (long i = 0; me == 0 && i < n; i++) {
         long value = 0;
-        shmem_getmem(&value, remote, sizeof value, 1);
+        shmem_getmem(&value, word, sizeof value, 1);
         wrong += value != stamp + 1;
     }
     t = stop(t);
     check(wrong == 0, "get");
     return t;
+}
+
+static double get_small(long n) { return get_word(n, remote); }
+
+static double get_static(long n)
+{
+    static long word;
+    return get_word(n, &word);
 }
 
 static double put_rate(long n)
@@ -239,6 +247,7 @@ static const struct test {
     {"put8_quiet", put_quiet, 100000, LATENCY, 1, "us"},
     {"pingpong_half_rtt", ping_pong, 20000, LATENCY, 2, "us"},
     {"get8", get_small, 100000, LATENCY, 1, "us"},
+    {"get8_static", get_static, 20000, LATENCY, 1, "us"},
     {"put8_rate", put_rate, 5000, RATE, WINDOW, "Mmsg/s"},
     {"fetch_add", fetch_add, 100000, LATENCY, 1, "us"},
     {"put_1MiB", put_big, 300, RATE, BIG_BYTES, "MB/s"},

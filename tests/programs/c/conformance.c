@@ -3,6 +3,7 @@
 #include "transfers.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 long initialised = 7, zeroed;
 
@@ -77,6 +78,23 @@ static void allocation(void) {
     shmem_free(block);
 }
 
+/* Longer than the staging arena. The target of the flag makes no call until that has come. */
+static void large_statics(void) {
+    enum { WORDS = 200003 };
+    static long mine[WORDS], inbox[WORDS], back[WORDS];
+    static volatile int flag;
+    for (long i = 0; i < WORDS; i++) mine[i] = i * pes + me;
+    shmem_barrier_all();
+    if (me != 0) while (!flag) sched_yield();
+    shmem_put(inbox, mine, WORDS, right);
+    shmem_fence();
+    shmem_int_p((int *)&flag, 1, right);
+    while (!flag) sched_yield();
+    shmem_get(back, inbox, WORDS, right);
+    for (long i = 0; i < WORDS; i++) CHECK(back[i] == mine[i] && inbox[i] == i * pes + (me + pes - 1) % pes);
+    shmem_barrier_all();
+}
+
 enum { THREADS = 3, ADDS = 100 };
 
 static void *add_from_thread(void *counter) {
@@ -106,6 +124,7 @@ int main(void) {
     allocation();
     transfers();
     groups();
+    large_statics();
     threads();
     shmem_finalize();
     shmem_finalize();

@@ -30,21 +30,21 @@ pub const PATHS: [Path; 2] = [
         scale: "1",
         ucx_transports: "sm,self",
         open_mpi_flags: &[],
-        targets: [2.0, 3.0, 2.0, 3.0, 0.9, 0.9, 0.9, 1.5, 1.5, 2.0],
+        targets: [2.0, 3.0, 2.0, 3.0, 0.9, 0.9, 0.9, 1.5, 1.5, 2.0, 1.0],
     },
     Path {
         name: "tcp",
         scale: "0.02",
         ucx_transports: "tcp,self",
         open_mpi_flags: &["--mca", "btl", "tcp,self"],
-        targets: [1.5, 1.0, 1.0, 15.0, 2.7, 5.0, 4.5, 1.0, 1.0, 1.0],
+        targets: [1.5, 1.0, 1.0, 15.0, 2.7, 5.0, 4.5, 1.0, 1.0, 1.0, 1.0],
     },
 ];
 
 const MICROSECONDS: &str = "µs";
 
 /// Each one's name in the benchmark and in the table, and its unit.
-const MEASURES: [(&str, &str, &str); 10] = [
+const MEASURES: [(&str, &str, &str); 11] = [
     ("put8_quiet", "8-byte put and quiet", MICROSECONDS),
     ("get8", "8-byte get", MICROSECONDS),
     ("fetch_add", "fetch-add", MICROSECONDS),
@@ -55,6 +55,11 @@ const MEASURES: [(&str, &str, &str); 10] = [
     ("barrier_all", "barrier", MICROSECONDS),
     ("sum_reduce_1", "sum of 1 double", MICROSECONDS),
     ("sum_reduce_64Ki", "sum of 65,536 doubles", MICROSECONDS),
+    (
+        "get8_static",
+        "8-byte get of a static variable",
+        MICROSECONDS,
+    ),
 ];
 
 /// Both sides run in a namespace with only loopback, since mpirun listens on every address.
