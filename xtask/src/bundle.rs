@@ -15,6 +15,8 @@ const CONTENTS: &[(&str, &str)] = &[
     ("tests/programs/nvshmem", "nvshmem"),
     ("tests/programs/c", "c"),
     ("examples/jacobi", "jacobi"),
+    ("examples/allreduce", "allreduce"),
+    ("examples/moe", "moe"),
 ];
 
 /// Builds for release, and returns the folder.
