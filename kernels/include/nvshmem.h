@@ -21,7 +21,11 @@ SYMHEAP_BEGIN
 #ifdef __cplusplus
 #include <type_traits>
 #endif
-#if defined(__CUDACC__) && __cplusplus >= 201703L /* CUDA 13's refuses older standards */
+/*
+ * This one doubles a file's compile time, so only builds with -rdc, which NVSHMEM requires, get it.
+ * CUDA 13's refuses older standards.
+ */
+#if defined(__CUDACC_RDC__) && __cplusplus >= 201703L
 #include <cooperative_groups.h>
 #endif
 SYMHEAP_END

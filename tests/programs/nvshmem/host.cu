@@ -1,9 +1,9 @@
 // NVSHMEM's host and stream API on GPU memory, with the habits of real programs. It counts on
-// nvshmem.h for the C library, half and cooperative groups, as they do. A few calls use their
-// shmem_ names.
+// nvshmem.h for the C library and for half, as they do. A few calls use their shmem_ names.
 #include <nvshmem.h>
 #include <shmemx.h>
 
+#include <cooperative_groups.h>
 #include <unistd.h>
 
 #include <vector>

@@ -3,6 +3,10 @@
 
 #include "send.cuh"
 
+#ifdef __CUDACC_RDC__  // Programs that are built as NVSHMEM requires count on nvshmem.h for this.
+using Grid = cooperative_groups::grid_group;
+#endif
+
 extern "C" void send_from_plugin(int *cell, int value);
 
 static void send_from_here(int *cell, int value) {

@@ -57,7 +57,12 @@ fn calls_keep_to_their_registers_and_use_no_stack() {
         "{output}"
     );
 
-    let ptx = std::fs::read_to_string(folder.path().join("footprint.ptx")).unwrap();
+    let kept = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+    assert!(
+        !kept("footprint.cpp1.ii").contains("/cuda/std/"),
+        "the headers include libcu++, which doubles the time to compile any file"
+    );
+    let ptx = kept("footprint.ptx");
     let body = |kernel: &str| {
         let (_, rest) = ptx.split_once(&format!(".entry {kernel}(")).expect(kernel);
         rest.split_once("\n}").unwrap().0
