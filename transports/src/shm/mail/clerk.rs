@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::office::{Offices, Rest};
+use super::office::{DEPTH, Offices, Rest};
 use crate::shm::{Mapped, ShmLink};
 use crate::{Endpoint, Error, FailureSink, Link, WorkRequest, background};
 
@@ -14,6 +14,9 @@ use crate::{Endpoint, Error, FailureSink, Link, WorkRequest, background};
 const LINGER: Duration = Duration::from_micros(50);
 /// It bounds the delay when callers stop serving and the sender does not wait.
 const NAP: Duration = Duration::from_micros(500);
+/// How long the thread does not linger, once it has found its core busy. A thread that yields to
+/// one that computes loses a whole time slice, whereas one that sleeps runs as soon as it is woken.
+const SHYNESS: Duration = Duration::from_millis(50);
 
 struct Clerk {
     offices: Offices,
@@ -49,7 +52,9 @@ impl Clerk {
         let tray = self.offices.tray(self.me, sender);
         // Only the holder of `own_memory` writes it.
         let mut index = tray.served.load(Relaxed);
-        while tray.letter(index).has_arrived(index) {
+        // A sender that never stops must not starve the others. Its later letters ring again.
+        let end = index + DEPTH;
+        while index < end && tray.letter(index).has_arrived(index) {
             let letter =
                 (tray.letter(index)).read(|offset, len| self.offices.buffer(sender, offset, len));
             let (operation, target) = letter.ok_or_else(|| refusal(sender))?;
@@ -72,7 +77,8 @@ impl Clerk {
     fn run(&self) {
         // Sequentially consistent, as the door is: see `Staff::drop`.
         let is_stopping = || self.stopping.load(SeqCst);
-        let (mut last_work, mut rounds_seen) = (None, 0);
+        let within = |time: Option<Instant>, limit| time.is_some_and(|time| time.elapsed() < limit);
+        let (mut last_work, mut core_was_busy, mut rounds_seen) = (None, None, 0);
         while !is_stopping() {
             let worked = self.serve();
             let rounds = self.rounds.load(Relaxed);
@@ -80,8 +86,13 @@ impl Clerk {
             rounds_seen = rounds;
             if worked {
                 last_work = Some(Instant::now());
-            } else if !callers_serve && last_work.is_some_and(|time| time.elapsed() < LINGER) {
+            } else if !callers_serve && within(last_work, LINGER) && !within(core_was_busy, SHYNESS)
+            {
+                let before = Instant::now();
                 std::thread::yield_now();
+                if before.elapsed() > NAP {
+                    core_was_busy = Some(Instant::now());
+                }
             } else {
                 let door = self.offices.door(self.me);
                 // Mail that could not be served means that a caller is at it.
