@@ -48,6 +48,15 @@ pub fn copy_tree(from: &Path, to: &Path) -> Result {
     Ok(())
 }
 
+/// Copies a folder, or a file that is no program.
+pub fn copy_any(from: &Path, to: &Path) -> Result {
+    if from.is_dir() {
+        copy_tree(from, to)
+    } else {
+        copy(from, to, DATA)
+    }
+}
+
 /// Makes `path` a symbolic link to `original`.
 pub fn link(original: &str, path: &Path) -> Result {
     if path.read_link().is_ok_and(|old| old == Path::new(original)) {

@@ -32,6 +32,13 @@ const LINKS: &[(&str, &str)] = &[
     ("nvshmem/lib/libsymheap.so.1", "../../lib/libsymheap.so.1"),
 ];
 
+/// What an install is built from.
+pub(crate) const PACKAGES: [&str; 3] = [
+    "--package=symheap-cli",
+    "--package=symheap-capi",
+    "--package=symheap-emulator",
+];
+
 /// The folder of the manual, and what it takes from the top of the checkout.
 pub(crate) const DOC: &str = "share/doc/symheap";
 pub(crate) const DOCUMENTS: &[&str] = &[
@@ -65,9 +72,7 @@ pub fn install(prefix: &Path) -> Result {
 }
 
 pub(crate) fn build_release() -> Result {
-    run(cargo("build")
-        .args(["--release", "--package=symheap-cli"])
-        .args(["--package=symheap-capi", "--package=symheap-emulator"]))
+    run(cargo("build").arg("--release").args(PACKAGES))
 }
 
 /// Builds with the dev profile and installs into `target/stage`, which it returns.
@@ -142,12 +147,7 @@ fn lay_out_manual(symheap: &Path, prefix: &Path) -> Result {
         files::write(&prefix.join(to), &output.stdout, DATA)?;
     }
     for name in DOCUMENTS {
-        let (from, to) = (root().join(name), prefix.join(DOC).join(name));
-        if from.is_dir() {
-            files::copy_tree(&from, &to)?;
-        } else {
-            files::copy(&from, &to, DATA)?;
-        }
+        files::copy_any(&root().join(name), &prefix.join(DOC).join(name))?;
     }
     Ok(())
 }

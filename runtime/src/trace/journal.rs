@@ -4,7 +4,7 @@
 //! fixed: the first half keeps the first events, and the second is a ring of the latest.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
@@ -201,12 +201,16 @@ pub struct Recording {
 impl Recording {
     /// `None` if the process ended before it had set its journal up.
     pub fn read(path: &Path) -> io::Result<Option<Self>> {
-        let words: Vec<u64> = bytemuck::pod_collect_to_vec(&fs::read(path)?);
-        let (head, slots) = match words.split_at_checked(header::LEN) {
-            Some((head, slots)) if head[header::MAGIC] == MAGIC => (head, slots),
-            _ if words.iter().all(|&word| word == 0) => return Ok(None),
-            _ => return Err(io::Error::other("this version of symheap did not write it")),
-        };
+        let mut file = File::open(path)?;
+        let head = read_words(&mut file, header::LEN as u64)?;
+        if head.iter().all(|&word| word == 0) {
+            return Ok(None);
+        }
+        if head.len() < header::LEN || head[header::MAGIC] != MAGIC {
+            return Err(io::Error::other("this version of symheap did not write it"));
+        }
+        let used = head[header::TICKETS].saturating_mul(slot::LEN as u64);
+        let slots = read_words(&mut file, used)?;
         let slots = slots.chunks_exact(slot::LEN);
         let dropped = head[header::TICKETS].saturating_sub(slots.len() as u64);
         let kept = slots.clone().take(slots.len() / 2);
@@ -223,6 +227,12 @@ impl Recording {
             gap: last_kept.zip((dropped > 0).then_some(dropped)),
         }))
     }
+}
+
+fn read_words(file: &mut File, most: u64) -> io::Result<Vec<u64>> {
+    let mut bytes = Vec::new();
+    file.take(most.saturating_mul(8)).read_to_end(&mut bytes)?;
+    Ok(bytemuck::pod_collect_to_vec(&bytes))
 }
 
 fn decode(words: &[u64]) -> Option<Event> {

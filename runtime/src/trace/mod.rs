@@ -25,7 +25,7 @@ pub(crate) fn start(settings: &Settings) -> Result<(), String> {
         let events = settings.trace_events;
         let journal = Journal::create(folder, events).map_err(|error| {
             format!(
-                "{TRACE_DIR}={folder:?} cannot take a file of {events} events: {error}. Name another folder, or lower SYMHEAP_TRACE_EVENTS"
+                "{TRACE_DIR}={folder:?} cannot take a file of {events} events: {error}. Lower SYMHEAP_TRACE_EVENTS, or name another folder; under `symheap run --trace`, do that with TMPDIR"
             )
         })?;
         let _ = JOURNAL.set(journal);

@@ -75,6 +75,7 @@ fn the_tarball_serves_it_from_a_path_with_spaces() {
     let listed = Job::command("tar").arg("tf").arg(tarball).passes().stdout;
     let top = format!("{}/", xtask::dist::NAME);
     assert!(listed.lines().all(|name| name.starts_with(&top)));
+    assert!(listed.contains("/third-party/tokio-"), "{listed}");
 
     let tutorial = page("docs/tutorial.md");
     follow(tutorial.split_once(RUST_PART).unwrap().0, "", |script| {
