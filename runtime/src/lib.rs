@@ -74,6 +74,7 @@ pub mod internal {
     pub use symheap_kernels::layout;
     pub use symheap_transports::{Atomic, AtomicOp, Width};
 
+    pub use crate::api::fail_job;
     pub use crate::atomics::Signal;
     pub use crate::collectives::{Element, Group};
     pub use crate::error::Call;

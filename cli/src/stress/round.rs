@@ -55,7 +55,7 @@ fn first_leak(mine: Option<String>) -> Result<Option<String>, Box<dyn Error>> {
 
 type Phases = Vec<(String, f64)>;
 
-fn run(round: u64) -> Result<(usize, Phases), Box<dyn Error>> {
+fn run(round: u64) -> symheap::Result<(usize, Phases)> {
     let (mut phases, mut started) = (Vec::new(), Instant::now());
     let mut lap = |phase: &str| {
         phases.push((
@@ -68,13 +68,21 @@ fn run(round: u64) -> Result<(usize, Phases), Box<dyn Error>> {
     let world = symheap::init()?;
     let pe = world.my_pe();
     lap("start-up");
+    // A plain return would tell the other PEs only that this one has left.
+    check(&world, round, &mut lap).map_err(|cause| symheap::internal::fail_job(&world, cause))?;
+    world.finalize()?;
+    lap("teardown");
+    Ok((pe, phases))
+}
+
+fn check(world: &World, round: u64, mut lap: impl FnMut(&str)) -> Result<(), Box<dyn Error>> {
     all_pairs(
-        &world,
+        world,
         &world.alloc(WORDS * world.n_pes())?,
         round,
         |to, from, pe| to.put(from, pe),
     )?;
-    let has_gpus = all_have_a_gpu(&world)?;
+    let has_gpus = all_have_a_gpu(world)?;
     lap("all pairs");
     if has_gpus {
         let gpu = world.gpu()?;
@@ -82,7 +90,7 @@ fn run(round: u64) -> Result<(usize, Phases), Box<dyn Error>> {
         let (stream, outbox) = (gpu.context().default_stream(), gpu.alloc::<u64>(WORDS)?);
         // A kernel does these puts, so that they go through the ring where they must.
         all_pairs(
-            &world,
+            world,
             &gpu.alloc(WORDS * world.n_pes())?,
             round,
             |to, from, pe| {
@@ -93,9 +101,7 @@ fn run(round: u64) -> Result<(usize, Phases), Box<dyn Error>> {
         )?;
         lap("GPU all pairs");
     }
-    world.finalize()?;
-    lap("teardown");
-    Ok((pe, phases))
+    Ok(())
 }
 
 pub fn all_have_a_gpu(world: &World) -> symheap::Result<bool> {
@@ -129,7 +135,7 @@ fn all_pairs<M: Memory>(
         if received != message(other, me)
             || my_part.get_one(WORDS - 1, other)? != message(me, other)[WORDS - 1]
         {
-            return Err(format!("PE {me}: wrong data between it and PE {other}").into());
+            return Err(format!("wrong data between this PE and PE {other}").into());
         }
     }
     Ok(world.barrier()?)

@@ -29,7 +29,7 @@ pub use scope::Scope;
 pub use slice::Slice;
 pub use team::Team;
 pub use types::{Device, Host, Memory, Number, Word};
-pub use world::{World, init};
+pub use world::{World, fail_job, init};
 
 use crate::error::{Call, Result};
 use crate::runtime::Runtime;

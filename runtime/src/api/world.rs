@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use symheap_kernels::layout::{TEAM_NODE, TEAM_WORLD};
 
 use super::{Array, Core, Team};
-use crate::error::{Call, ErrorKind, Result};
+use crate::error::{Call, Error, ErrorKind, Result};
 use crate::runtime::{InitOptions, Runtime};
 
 /// Joins the job that `symheap run`, `srun` or `mpirun` started. Collective.
@@ -33,6 +33,12 @@ pub fn init() -> Result<World> {
         node: Team::new(&core, call, TEAM_NODE)?,
         core,
     })
+}
+
+/// Fails the job with `cause`, and returns its first cause, which may be another PE's.
+pub fn fail_job(world: &World, cause: impl fmt::Display) -> Error {
+    let error = Error::new(ErrorKind::JobFailed, cause.to_string());
+    world.core.runtime.fail(error)
 }
 
 /// This process's membership of the job. It is also the [`Team`] of all PEs.

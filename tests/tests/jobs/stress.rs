@@ -41,3 +41,12 @@ fn failures_are_counted_by_cause() {
             .contains("SYMHEAP_HEAP_SIZE")
     );
 }
+
+#[test]
+fn under_a_launcher_every_pe_fails_with_the_first_cause() {
+    let job = Job::new(6, symheap_tests::symheap()).args(["stress", "--json"]);
+    let report = report(&job.env("SYMHEAP_HEAP_SIZE", "1k").fails());
+    assert!(report["rounds"] == 1 && report["failures"] == 1, "{report}");
+    let cause = report["causes"][0]["message"].as_str().unwrap();
+    assert!(cause.contains("SYMHEAP_HEAP_SIZE"), "{report}");
+}

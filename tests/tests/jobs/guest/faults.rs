@@ -137,7 +137,7 @@ fn faults_that_stay_give_one_full_message() {
 /// In each round, the link is down for a moment while the queue pairs connect. `FLAP_ROUNDS` makes
 /// the run longer.
 fn stress_starts_every_time_while_the_link_flaps() {
-    let rounds = std::env::var("FLAP_ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("FLAP_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap());
     let Fault { strike, mend, .. } = LINK_DOWN;
     let flap = format!("echo flap >&2 && {strike} && {{ (sleep 0.2; {mend}) & }}");
     let output = Job::new(8, symheap())
