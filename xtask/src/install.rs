@@ -115,6 +115,8 @@ pub(crate) fn lay_out(profile: Profile, prefix: &Path) -> Result {
     // Static, as NVSHMEM's was: builds that name it set no path for the loader.
     let archive = prefix.join("nvshmem/lib/libnvshmem.a");
     files::copy(&built.join("libsymheap_capi.a"), &archive, DATA)?;
+    let archive = prefix.join("nvshmem/lib/libnvshmem_device.a");
+    files::write(&archive, &idle_archive(&built)?, DATA)?;
     let templates = root().join("xtask/prefix");
     for name in files::list(&templates)? {
         let text = String::from_utf8(files::read(&templates.join(&name))?)?;
@@ -150,4 +152,13 @@ fn lay_out_manual(symheap: &Path, prefix: &Path) -> Result {
         files::copy_any(&root().join(name), &prefix.join(DOC).join(name))?;
     }
     Ok(())
+}
+
+/// The device library is headers only. nvlink warns of an archive with no object, so this has one.
+fn idle_archive(scratch: &Path) -> Result<Vec<u8>> {
+    let folder = scratch.join("idle-archive");
+    let _lock = files::lock(&folder.join("lock"))?;
+    let script = "cc -c -x c /dev/null -o idle.o && ar rcsD idle.a idle.o";
+    run(Command::new("sh").args(["-c", script]).current_dir(&folder))?;
+    files::read(&folder.join("idle.a"))
 }

@@ -97,7 +97,7 @@ fn nvshmem_home_serves_plain_nvcc() {
     let line = format!(
         r#"nvcc() {{ "$NVCC" -arch=sm_90 -rdc=true -I "$NVSHMEM_HOME/include" -L "$NVSHMEM_HOME/lib" -L {:?} "$@"; }}
         nvcc -c "$1" -o ring.o
-        nvcc ring.o -lnvshmem_host -lnvshmem_device
+        nvcc ring.o -lnvshmem_host -lnvshmem_device -Xnvlink --warning-as-error
         nvcc ring.o -lnvshmem -l:libcudart.so.13 -o ring"#,
         toolkit::lib().unwrap_or_default()
     );
