@@ -137,6 +137,7 @@ impl<'a> Body<'a, '_> {
                 "minnctapersm"
                 | "maxnctapersm"
                 | "maxnreg"
+                | "local_maxnreg"
                 | "noreturn"
                 | "maxclusterrank"
                 | "explicitcluster"

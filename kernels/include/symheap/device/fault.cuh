@@ -30,8 +30,7 @@ SYMHEAP_FAST void sign(Record *record, const char *call) {
   record->thread[0] = threadIdx.x, record->thread[1] = threadIdx.y, record->thread[2] = threadIdx.z;
 }
 
-// Records the cause for the host, which words it, and traps. FaultKind says what the values are.
-[[noreturn]] SYMHEAP_SLOW void fail(const char *call, FaultKind kind, u64 value, u64 detail) {
+SYMHEAP_FINAL_WORK void record_fault(const char *call, FaultKind kind, u64 value, u64 detail) {
   if (!symheap_state.bound) {
     report_unbound(call);
   } else if (atomicExch(&scratch()->fault_claim, 1u) == 0) {
@@ -46,6 +45,11 @@ SYMHEAP_FAST void sign(Record *record, const char *call) {
     // A trap here would also end the thread that is writing the record.
     while (load_relaxed(&control()->fault.kind) == 0) __nanosleep(200);
   }
+}
+
+// Records the cause for the host, which words it, and traps. FaultKind says what the values are.
+SYMHEAP_FINAL void fail(const char *call, FaultKind kind, u64 value, u64 detail) {
+  record_fault(call, kind, value, detail);
   __trap();
   __builtin_unreachable();
 }

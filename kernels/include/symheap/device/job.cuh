@@ -27,7 +27,7 @@ SYMHEAP_FAST void *ptr(const char *call, const void *address, int pe) {
 
 // The thread stays here until the host ends the job. A trap now could make the program fail, with
 // another status, before the host has seen the request.
-[[noreturn]] SYMHEAP_SLOW void global_exit(const char *call, int status) {
+SYMHEAP_FINAL void global_exit(const char *call, int status) {
   check_bound(call);
   if (atomicExch(&scratch()->exit_claim, 1u) == 0) {
     control()->exit_status = status;

@@ -6,7 +6,28 @@
 // Fast paths are inlined. Slow paths are not, so that a kernel with many calls holds them once.
 // A call within a slow path costs many registers, so those are inlined again where they can be.
 #define SYMHEAP_FAST __device__ __forceinline__
+
+// With -rdc, ptxas gives a function up to 100 registers, and every caller then needs as many: too
+// many for a block of 1,024 threads. So there they are capped. They must not be static, as nvcc
+// drops the cap when it specialises a function. Toolkits with no cap do get static functions, which
+// at least keep to their callers' launch bounds.
+#if !defined(__CUDACC_RDC__)
 #define SYMHEAP_SLOW inline __device__ __noinline__
+#elif defined(__local_maxnreg__)
+#define SYMHEAP_SLOW inline __device__ __noinline__ __local_maxnreg__(32)
+#else
+#define SYMHEAP_SLOW static inline __device__ __noinline__
+#endif
+
+// ptxas 13.0 cannot parse a cap on a function that never returns. So with -rdc such a function is
+// inlined, and its work, SYMHEAP_FINAL_WORK, is not.
+#ifdef __CUDACC_RDC__
+#define SYMHEAP_FINAL [[noreturn]] SYMHEAP_FAST
+#define SYMHEAP_FINAL_WORK SYMHEAP_SLOW
+#else
+#define SYMHEAP_FINAL [[noreturn]] SYMHEAP_SLOW
+#define SYMHEAP_FINAL_WORK SYMHEAP_FAST
+#endif
 
 // Without -rdc each file is a module with a state of its own; with it, linked files share one.
 // It starts unbound, with no PEs and no heap, so that every argument check fails.

@@ -127,6 +127,21 @@ fn a_unique_id_starts_a_job_with_no_launcher() {
 }
 
 #[test]
+fn with_rdc_kernels_still_fit_blocks_of_1024_threads() {
+    require!(Nvcc);
+    let folder = tempfile::tempdir().unwrap();
+    let program = Program::new("nvcc", "nvshmem/bounded.cu")
+        .args(["-arch=sm_90", "-rdc=true", "-dlink", "-Xnvlink=-v"])
+        .args(["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]);
+    let output = program.job(&folder.path().join("linked.o")).passes();
+    let words: Vec<_> = output.stderr.split_whitespace().collect();
+    let counts = words.windows(2).filter(|pair| pair[1] == "registers,");
+    let counts: Vec<u32> = counts.map(|pair| pair[0].parse().unwrap()).collect();
+    assert_eq!(counts.len(), 2, "{output}");
+    assert!(counts.iter().all(|count| *count <= 64), "{output}");
+}
+
+#[test]
 fn several_files_and_a_loaded_library_are_bound_with_and_without_rdc() {
     require!(Nvcc);
     let library = Program::cuda("nvshmem/plugin.cu").args(["-shared", "-Xcompiler=-fPIC"]);
