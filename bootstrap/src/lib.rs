@@ -3,6 +3,8 @@
 //! [`Job::join`] uses a back end (a launcher, an MPI communicator or a unique id) for two
 //! exchanges, just enough to link the PEs into a control tree. The tree carries everything after
 //! that: collectives, heartbeats and the cause of a failure. [`launch`] starts a job on one host.
+//!
+//! This crate is internal to symheap, and any release may change it.
 
 mod backend;
 mod control;

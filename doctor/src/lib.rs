@@ -2,6 +2,8 @@
 //!
 //! [`Machine::read`] collects the facts of one host, within a time limit and without changing
 //! anything. [`diagnose`] is a pure function from the facts of one or more hosts to findings.
+//!
+//! This crate is internal to symheap, and any release may change it.
 
 mod checks;
 mod finding;

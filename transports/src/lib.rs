@@ -4,6 +4,8 @@
 //! its peers, and some [`Link`]s, through which the PE reaches theirs. Nothing
 //! here knows of CUDA or of launchers: memory is an address or a dma-buf, and
 //! start-up talks through an [`Exchange`].
+//!
+//! This crate is internal to symheap, and any release may change it.
 
 pub mod background;
 pub mod cpu;

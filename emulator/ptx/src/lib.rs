@@ -3,6 +3,8 @@
 //! [`Module::parse`] reads and links PTX files. The caller allocates the module's
 //! [`Variable`]s, and [`Module::bind`] turns their addresses into a [`Program`].
 //! [`Program::launch`] runs a kernel on the calling thread against the caller's [`Machine`].
+//!
+//! This crate is internal to symheap, and any release may change it.
 
 mod code;
 mod decode;

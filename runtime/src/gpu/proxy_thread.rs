@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow};
 use symheap_kernels::layout::{Control, DeviceState, FaultKind};
-use symheap_transports::Endpoint;
+use symheap_transports::{Endpoint, background};
 
 use super::staging::Staging;
 use crate::backoff::{Backoff, Patience};
@@ -59,13 +58,7 @@ impl ProxyThread {
             counts: Mutex::default(),
         });
         let theirs = shared.clone();
-        // The new thread inherits the mask, and so never runs the program's signal handlers.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = std::thread::Builder::new()
-            .name("symheap-proxy".into())
-            .spawn(move || theirs.run(proxy, patience));
-        mask.thread_set_mask()?;
-        let thread = thread?;
+        let thread = background::spawn("symheap-proxy", move || theirs.run(proxy, patience))?;
         *lock(&CURRENT) = Arc::downgrade(&shared);
         report_at_exit();
         Ok(Self {

@@ -8,11 +8,10 @@ use std::thread::JoinHandle;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use nix::sys::signal::{SigSet, SigmaskHow};
 
 use super::service::Service;
 use crate::ibrc::verbs::Channel;
-use crate::{Endpoint, Error};
+use crate::{Endpoint, Error, background};
 
 pub struct RcEndpoint {
     service: Arc<Service>,
@@ -30,17 +29,11 @@ impl RcEndpoint {
         let stop = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).map_err(|e| failed(e.into()))?;
         let stop = Arc::new(stop);
         let (served, stopped) = (service.clone(), stop.clone());
-        // The new thread inherits the mask, and so never runs the program's signal handlers.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
-        let mask = mask.map_err(|e| failed(e.into()))?;
-        let thread = std::thread::Builder::new()
-            .name("symheap-ibrc".into())
-            .spawn(move || {
-                if let Err(error) = run(&served, &channel, &stopped) {
-                    served.shared.faults.report(error);
-                }
-            });
-        let _ = mask.thread_set_mask();
+        let thread = background::spawn("symheap-ibrc", move || {
+            if let Err(error) = run(&served, &channel, &stopped) {
+                served.shared.faults.report(error);
+            }
+        });
         let thread = thread.map_err(failed)?;
         Ok(Self {
             service,
