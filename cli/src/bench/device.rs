@@ -110,6 +110,10 @@ pub fn run(timer: &mut Timer<'_>) -> Result {
         return Ok(());
     }
     let (gpu, most) = (timer.world.gpu()?, timer.max_bytes);
+    let name = gpu.context().name()?;
+    timer
+        .report
+        .note(&format!("PE 0's kernels run on: {name}."));
     let rig = Rig {
         world: timer.world,
         partner: timer.partner(),

@@ -9,7 +9,7 @@ mod timer;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use symheap::internal::settings::parse_size;
+use symheap::internal::settings::{MAX_HEAP_SIZE, format_size, parse_size};
 use symheap_bootstrap::launch::Launch;
 
 use report::Report;
@@ -25,10 +25,10 @@ pub struct Args {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
-    /// Run only the rows whose group or call contains this
-    #[arg(long, value_name = "TEXT")]
+    /// Run only the rows whose group (host, collective, device) or call contains this
+    #[arg(long, value_name = "TEXT", value_parser = parse_filter)]
     only: Option<String>,
-    /// The largest message
+    /// The largest message; each heap must hold a little over twice this
     #[arg(long, value_name = "BYTES", default_value = "1MiB", value_parser = parse_largest)]
     max_size: usize,
     /// How long each of a row's five samples runs
@@ -56,12 +56,18 @@ pub fn main(args: Args) -> crate::Outcome {
         }
     }
     let world = symheap::init()?;
-    let mut report = Report::new(&world, args.json);
     let has_gpus = crate::stress::all_have_a_gpu(&world)?;
+    if args.emulate_gpu && !has_gpus {
+        return refuse(
+            world,
+            "--emulate-gpu cannot give GPUs to PEs that a launcher has started. Leave the launcher out, or use `symheap run --emulate-gpu`",
+        );
+    }
+    let mut report = Report::new(&world, args.json);
     if !has_gpus {
-        report = report.with_note("Device calls are left out, since a PE has no GPU.");
+        report.note("Device calls are left out, since a PE has no GPU.");
     } else if args.emulate_gpu {
-        report = report.with_note("The GPUs are emulated, so their rows say nothing of speed.");
+        report.note("The GPUs are emulated, so their rows say nothing of speed.");
     }
     let mut timer = Timer::new(
         &world,
@@ -77,14 +83,37 @@ pub fn main(args: Args) -> crate::Outcome {
         device::run(&mut timer)?;
     }
     drop(timer);
+    if report.is_empty() {
+        return refuse(
+            world,
+            "--only matches no row that this job can run. It takes part of a name, such as put, barrier, host, collective or, with GPUs, device",
+        );
+    }
     world.finalize()?;
     report.finish();
     Ok(ExitCode::SUCCESS)
 }
 
+/// Collective. Ends the job, and has one PE say why.
+fn refuse(world: symheap::World, why: &str) -> crate::Outcome {
+    let me = world.my_pe();
+    world.finalize()?;
+    match me {
+        0 => Err(format!("bench: {why}").into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn parse_filter(text: &str) -> std::result::Result<String, std::convert::Infallible> {
+    Ok(text.trim().to_lowercase())
+}
+
 fn parse_largest(text: &str) -> std::result::Result<usize, String> {
-    match parse_size(text) {
-        Some(bytes @ 8..) => Ok(bytes as usize),
-        _ => Err("it takes a size of 8 bytes or more, such as 4096, 64k or 1GiB".into()),
+    match parse_size(text.trim()) {
+        Some(bytes @ 8..=MAX_HEAP_SIZE) => Ok(bytes as usize),
+        _ => Err(format!(
+            "it takes a size from 8 bytes to {}, such as 4096, 64k or 16MiB",
+            format_size(MAX_HEAP_SIZE)
+        )),
     }
 }

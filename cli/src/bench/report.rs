@@ -54,7 +54,7 @@ enum Format {
 impl Report {
     pub fn new(world: &World, json: bool) -> Self {
         let (pes, node) = (world.n_pes(), world.node());
-        let report = Self {
+        let mut report = Self {
             version: symheap::internal::VERSION,
             pes,
             transport: Settings::from_environment().0.transport.name(),
@@ -72,22 +72,26 @@ impl Report {
         } else {
             "two hosts"
         };
+        let plural = if pes == 1 { "" } else { "s" };
         report.line(format_args!(
-            "symheap {}, {pes} PEs, transport {}. Transfers go from PE 0 to PE {}, on {place}.",
+            "symheap {}, {pes} PE{plural}, transport {}. Transfers go from PE 0 to PE {}, on {place}.",
             report.version,
             report.transport,
             pes - 1
         ));
         if cfg!(debug_assertions) {
-            return report.with_note("This is a build for tests, and slower than a release.");
+            report.note("This is a build for tests, and slower than a release.");
         }
         report
     }
 
-    pub fn with_note(mut self, note: &str) -> Self {
+    pub fn note(&mut self, note: &str) {
         self.line(format_args!("{note}"));
         self.notes.push(note.into());
-        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.results.is_empty()
     }
 
     pub fn add(&mut self, row: Row) {

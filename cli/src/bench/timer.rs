@@ -40,7 +40,7 @@ pub struct Timer<'a> {
     pub world: &'a World,
     /// The longest message, in whole words.
     pub max_bytes: usize,
-    report: &'a mut Report,
+    pub report: &'a mut Report,
     only: Option<&'a str>,
     sample: Duration,
     stamp: u64,

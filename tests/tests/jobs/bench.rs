@@ -51,9 +51,26 @@ fn device_calls_have_rows_where_there_are_gpus() {
 fn under_a_launcher_it_joins_the_job_and_prints_one_table() {
     let output = Job::new(3, symheap_tests::symheap())
         .args(BRIEFLY)
-        .args(["--only", "fetch_add"])
+        .args(["--only", " Fetch_Add"])
         .passes();
     assert_eq!(output.stdout.matches("3 PEs").count(), 1);
     assert_eq!(output.stdout.matches("fetch_add").count(), 1);
     assert!(!output.stdout.contains("barrier"));
+}
+
+#[test]
+fn a_run_that_would_measure_nothing_fails() {
+    let output = Job::symheap(BRIEFLY).args(["--only", "puts"]).fails();
+    assert!(!output.stdout.contains("checked"), "{output}");
+    assert_eq!(output.stderr.matches("--only matches no row").count(), 1);
+}
+
+#[test]
+fn under_a_launcher_the_gpus_are_the_launchers_and_are_named() {
+    let job = Job::new(2, symheap_tests::symheap()).args(BRIEFLY);
+    let job = job.args(["--only", "fetch_add"]).emulate_gpu();
+    job.passes().says(&["kernels run on: Emulated GPU"]);
+    let job = Job::new(2, symheap_tests::symheap()).args(["bench", "--emulate-gpu"]);
+    let output = job.env("CUDA_VISIBLE_DEVICES", "-1").fails();
+    output.says(&["symheap run --emulate-gpu"]);
 }
