@@ -90,7 +90,7 @@ fn print(text: &str) -> Outcome {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let outcome = match Command::parse_from(run::accept_np(std::env::args_os().collect())) {
         Command::Run(args) => run::main(args),
         Command::Doctor(args) => doctor::main(args),
         Command::Stress(args) => stress::main(args),

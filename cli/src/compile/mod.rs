@@ -3,7 +3,8 @@
 mod arguments;
 mod nvcc;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -43,9 +44,14 @@ pub fn main(language: Language, args: Args) -> Outcome {
     let links = arguments::links(language, &arguments);
 
     let prefix = Prefix::find()?;
+    let setting = match language {
+        Language::C => "SYMHEAP_CC",
+        Language::Cxx => "SYMHEAP_CXX",
+        Language::Cuda => "NVCC",
+    };
     let (mut command, toolkit_lib) = match language {
-        Language::C => (host_compiler("SYMHEAP_CC", "cc"), None),
-        Language::Cxx => (host_compiler("SYMHEAP_CXX", "c++"), None),
+        Language::C => (host_compiler(setting, "cc"), None),
+        Language::Cxx => (host_compiler(setting, "c++"), None),
         Language::Cuda => nvcc::command()?,
     };
     // Ours come first, so that another shmem.h or libnvshmem on the user's paths loses.
@@ -68,13 +74,20 @@ pub fn main(language: Language, args: Args) -> Outcome {
         command.arg("-lsymheap");
     }
     let error = command.exec();
-    Err(format!("cannot run {}: {error}", command.get_program().display()).into())
+    Err(format!(
+        "cannot run {:?}: {error}. {setting} chooses the compiler, and takes one program with no arguments",
+        command.get_program()
+    )
+    .into())
 }
 
 /// `CC` is not read: in a build that uses this command, it names this command.
 fn host_compiler(setting: &str, default: &str) -> Command {
-    let chosen = std::env::var_os(setting).filter(|name| !name.is_empty());
-    Command::new(chosen.unwrap_or_else(|| default.into()))
+    let value = std::env::var_os(setting).unwrap_or_default();
+    match value.as_bytes().trim_ascii() {
+        [] => Command::new(default),
+        name => Command::new(OsStr::from_bytes(name)),
+    }
 }
 
 /// Has both the linker and the loader look for libraries in `folder`.

@@ -17,8 +17,8 @@ pub const MOST_PES: u32 = 1024;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The number of PEs, at most 1024
-    #[arg(short = 'n', long = "np", value_name = "N", allow_negative_numbers = true, value_parser = parse_size)]
+    /// The number of PEs, at most 1024; also spelt -np
+    #[arg(short = 'n', alias = "np", value_name = "N", allow_negative_numbers = true, value_parser = parse_size)]
     size: u32,
     /// Give each PE a GPU of its own, emulated on the CPU
     #[arg(long)]
@@ -29,6 +29,27 @@ pub struct Args {
     /// The program, then its arguments
     #[arg(required = true, trailing_var_arg = true, value_names = ["PROGRAM", "ARG"], value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+}
+
+/// Respells the `-np` of oshrun, nvshmrun and mpirun, which clap would read as `-n p`. Nothing from
+/// the program's name on is touched.
+pub fn accept_np(mut words: Vec<OsString>) -> Vec<OsString> {
+    if words.get(1).is_none_or(|command| command != "run") {
+        return words;
+    }
+    let mut options = words.iter_mut().skip(2);
+    while let Some(word) = options.next() {
+        if word == "-np" {
+            *word = "-n".into();
+        }
+        match word.as_encoded_bytes() {
+            b"-n" | b"--np" | b"--trace" => _ = options.next(),
+            b"--" => break,
+            [b'-', ..] => {}
+            _ => break,
+        }
+    }
+    words
 }
 
 pub fn main(args: Args) -> crate::Outcome {

@@ -54,7 +54,7 @@ pub fn main(args: Args) -> crate::Outcome {
         _ => _ = round::run_all(args.rounds, |event| tally.add(event)),
     }
     if rank == 0 {
-        print!("{}", tally.finish(args.size.unwrap_or(launched), args.json));
+        crate::print(&tally.finish(args.size.unwrap_or(launched), args.json))?;
     }
     Ok(if tally.failures() == 0 {
         ExitCode::SUCCESS

@@ -2,6 +2,7 @@
 
 mod timeline;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
@@ -96,7 +97,8 @@ impl Output {
     /// `ended` is when the job did. If that is not known, it is the last time that any PE noted.
     fn write(&self, journals: &[PathBuf], ended: Option<u64>) -> io::Result<()> {
         // One journal is in memory at a time, so each is read twice.
-        let (mut first, mut last, mut ids) = (u64::MAX, 0, 0);
+        let (mut first, mut last) = (u64::MAX, 0);
+        let (mut pes, mut repeated) = (BTreeSet::new(), None);
         for_each(journals, |recording| {
             let events = recording.events.iter();
             let times = events.flat_map(|event| [Some(event.start), event.end]);
@@ -104,9 +106,15 @@ impl Output {
             for time in times.chain([failure]).flatten() {
                 (first, last) = (first.min(time), last.max(time));
             }
-            ids = ids.max(recording.pe.map_or(0, |pe| pe + 1));
+            repeated = repeated.or(recording.pe.filter(|&pe| !pes.insert(pe)));
             Ok(())
         })?;
+        if let Some(pe) = repeated {
+            eprintln!(
+                "symheap: warning: several processes were PE {pe}, so the timeline mixes several jobs"
+            );
+        }
+        let ids = pes.last().map_or(0, |pe| pe + 1);
         let unwritable = |error| failure("write the trace to", &self.path, error);
         let times = first..=last.max(ended.unwrap_or(0));
         let mut timeline = Timeline::new(BufWriter::new(&self.file), times, ids);

@@ -33,6 +33,22 @@ fn arguments_reach_the_program_untouched() {
 }
 
 #[test]
+fn the_count_may_be_spelt_as_for_oshrun() {
+    for line in ["-np 2", "--np 2", "--np=2 --", "--emulate-gpu -np 2"] {
+        let job = Job::symheap(["run"]).args(line.split(' '));
+        let output = job.args(["echo", "-np", "3"]).passes();
+        assert_eq!(output.stdout, "-np 3\n-np 3\n", "{line}");
+    }
+}
+
+#[test]
+fn the_compilers_setting_is_trimmed_and_named_if_it_is_bad() {
+    let job = |compiler| Job::symheap(["cc", "-c", "a.c"]).env("SYMHEAP_CC", compiler);
+    job(" echo ").passes().says(&["-c a.c"]);
+    job("echo -n").fails().says(&["SYMHEAP_CC", "one program"]);
+}
+
+#[test]
 fn passing_a_limit_is_refused_and_the_limit_named() {
     let output = Job::new(1025, "echo").arg("started").fails();
     assert_eq!(output.says(&["at most 1024"]).stdout, "");

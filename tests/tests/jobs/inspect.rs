@@ -225,6 +225,12 @@ fn journals_from_any_launcher_are_joined_and_keep_both_ends() {
         ["shmem_init", "shmem_finalize"]
     );
     assert_eq!(timeline.names(3, "job"), ["events dropped"]);
+
+    let mixed = "mixes several jobs";
+    assert!(!join.passes().stderr.contains(mixed));
+    let another = Job::new(2, built("rust-ring"));
+    another.env("SYMHEAP_TRACE_DIR", &events).passes();
+    join.passes().says(&[mixed]);
 }
 
 #[test]
