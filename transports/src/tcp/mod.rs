@@ -17,6 +17,7 @@ mod proof;
 mod requests;
 mod session;
 mod socket;
+mod splice;
 #[cfg(test)]
 mod tests;
 mod wire;

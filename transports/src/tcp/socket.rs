@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +11,11 @@ use nix::libc;
 use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{
-    self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, setsockopt, sockopt,
+    self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, getsockopt, setsockopt,
+    sockopt,
 };
 
+use super::splice;
 use super::wire::{Fault, Span, Wire};
 
 const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
@@ -48,6 +51,7 @@ pub struct Socket {
     fd: OwnedFd,
     epoll: Arc<Epoll>,
     watch: (Token, EpollFlags),
+    may_splice: bool,
 }
 
 /// A large job needs a descriptor for each peer, which the usual soft limit does not allow.
@@ -73,6 +77,12 @@ fn open(address: IpAddr) -> nix::Result<OwnedFd> {
 /// Accepted sockets inherit these from the listener.
 fn configure(fd: &OwnedFd, timeout: Option<Duration>) -> nix::Result<()> {
     setsockopt(fd, sockopt::TcpNoDelay, &true)?;
+    // BBR paces packets for long paths, which slows the short bursts of a job. Reno is the one
+    // choice that every user may make. Any other default is the administrator's, and stays.
+    if getsockopt(fd, sockopt::TcpCongestion).is_ok_and(|name| name.as_bytes().starts_with(b"bbr"))
+    {
+        _ = setsockopt(fd, sockopt::TcpCongestion, &"reno".into());
+    }
     // Only the kernel knows of a write that it has taken and cannot deliver.
     let millis = timeout.map_or(0, |timeout| timeout.as_millis().clamp(1, i32::MAX as u128));
     setsockopt(fd, sockopt::TcpUserTimeout, &(millis as u32))
@@ -86,6 +96,7 @@ impl Socket {
             fd,
             epoll: epoll.clone(),
             watch: (token, flags),
+            may_splice: true,
         })
     }
 
@@ -166,10 +177,15 @@ fn bytes_moved(result: isize) -> Result<usize, Fault> {
     }
 }
 
-impl Wire for Socket {
-    unsafe fn send(&mut self, spans: &[Span]) -> Result<usize, Fault> {
+impl Socket {
+    /// # Safety
+    /// The spans must be readable.
+    unsafe fn copy_out(&self, spans: &[Span], flags: libc::c_int) -> Result<usize, Fault> {
+        if spans.iter().all(|span| span.len == 0) {
+            return Ok(0);
+        }
         // A C program does not ignore SIGPIPE.
-        let (fd, flags) = (self.fd.as_raw_fd(), libc::MSG_NOSIGNAL);
+        let (fd, flags) = (self.fd.as_raw_fd(), flags | libc::MSG_NOSIGNAL);
         // SAFETY: the caller vouches for the spans.
         bytes_moved(unsafe {
             match spans {
@@ -177,6 +193,37 @@ impl Wire for Socket {
                 _ => libc::sendmsg(fd, &message(spans), flags),
             }
         })
+    }
+}
+
+impl Wire for Socket {
+    unsafe fn send(&mut self, mut spans: &[Span]) -> Result<usize, Fault> {
+        let mut sent = 0;
+        // SAFETY: the caller vouches for the spans.
+        unsafe {
+            while self.may_splice
+                && let Some(large) = (1..spans.len())
+                    .step_by(2)
+                    .find(|&lent| spans[lent].len >= splice::LEAST_BYTES)
+            {
+                let (head, rest) = spans.split_at(large);
+                let copied = self.copy_out(head, libc::MSG_MORE)?;
+                sent += copied;
+                if copied < head.iter().map(|span| span.len).sum() {
+                    return Ok(sent);
+                }
+                spans = rest;
+                match splice::send(self.fd.as_fd(), rest[0]) {
+                    Ok(taken) if taken < rest[0].len => return Ok(sent + taken),
+                    Ok(taken) => (sent, spans) = (sent + taken, &rest[1..]),
+                    Err(errno) => {
+                        tracing::debug!("tcp copies large payloads, since splicing gave {errno}");
+                        self.may_splice = false;
+                    }
+                }
+            }
+            Ok(sent + self.copy_out(spans, 0)?)
+        }
     }
 
     unsafe fn receive(&mut self, spans: &[Span]) -> Result<usize, Fault> {
@@ -200,5 +247,31 @@ impl Drop for Socket {
     fn drop(&mut self) {
         let _ = self.epoll.delete(self.fd.as_fd());
         let _ = socket::shutdown(self.fd.as_raw_fd(), socket::Shutdown::Both);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpStream;
+
+    use nix::sys::epoll::EpollCreateFlags;
+
+    use super::*;
+
+    /// An outbox reuses its buffer at once, however long that has grown.
+    #[test]
+    fn a_long_span_that_is_not_lent_may_be_overwritten_after_the_call() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        near.set_nonblocking(true).unwrap();
+        let epoll = Arc::new(Epoll::new(EpollCreateFlags::empty()).unwrap());
+        let mut near = Socket::watched(near.into(), &epoll, Token::Peer(0)).unwrap();
+        let mut buffer = vec![1; 2 * splice::LEAST_BYTES];
+        let sent = near.write(&buffer).unwrap();
+        std::hint::black_box(&mut buffer).fill(2);
+        let far = &mut listener.accept().unwrap().0;
+        far.read_exact(&mut buffer[..sent]).unwrap();
+        assert!(sent > 0 && buffer[..sent].iter().all(|&byte| byte == 1));
     }
 }

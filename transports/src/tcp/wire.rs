@@ -57,6 +57,9 @@ pub enum Fault {
 
 /// Both calls return how many bytes moved, which is 0 if they would have had to wait.
 pub trait Wire {
+    /// The first span, the third and so on are copied at once. Those between are lent: they may be
+    /// read until the peer has received them.
+    ///
     /// # Safety
     /// The spans must be readable.
     unsafe fn send(&mut self, spans: &[Span]) -> Result<usize, Fault>;

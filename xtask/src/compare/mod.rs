@@ -16,7 +16,7 @@ use crate::setup;
 
 const PARTS: [&str; 5] = ["shm", "tcp", "start", "proxy", "growth"];
 /// How often each side runs. A ratio is the median of the ratios of neighbouring runs.
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 9;
 
 /// No `parts` means all.
 pub fn compare(parts: &[&str]) -> Result {
