@@ -127,10 +127,8 @@ mod tests {
         let sigpipe = SigSet::from(Signal::SIGPIPE);
         sigpipe.thread_block().unwrap();
         // SAFETY: the span is a slice.
-        assert_eq!(
-            unsafe { send(near.as_fd(), Span::of(&[7; 4096])) },
-            Err(Errno::EPIPE)
-        );
+        let sent = unsafe { send(near.as_fd(), Span::of(&[7; 4096])) };
+        assert_eq!(sent, Err(Errno::EPIPE));
         let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
         assert!(status.contains("SigPnd:\t0000000000000000"), "{status}");
     }
