@@ -7,8 +7,19 @@ use crate::engine::ProxyMemory;
 
 /// Each peer has one path, so the order of its requests is that path's.
 pub(crate) struct Split {
-    pub near: ShmLink,
-    pub far: Box<dyn Link>,
+    near: ShmLink,
+    far: Box<dyn Link>,
+    polled_near_first: bool,
+}
+
+impl Split {
+    pub fn new(near: ShmLink, far: Box<dyn Link>) -> Self {
+        Self {
+            near,
+            far,
+            polled_near_first: false,
+        }
+    }
 }
 
 impl Link for Split {
@@ -33,9 +44,47 @@ impl Link for Split {
     }
 
     fn poll(&mut self, completions: &mut [u64]) -> Result<usize, Error> {
-        match self.near.poll(completions)? {
-            0 => self.far.poll(completions),
+        // They take turns, so that a steady stream on one path cannot hide the other's completions.
+        self.polled_near_first = !self.polled_near_first;
+        let [first, second]: [&mut dyn Link; 2] = match self.polled_near_first {
+            true => [&mut self.near, &mut *self.far],
+            false => [&mut *self.far, &mut self.near],
+        };
+        match first.poll(completions)? {
+            0 => second.poll(completions),
             count => Ok(count),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use symheap_transports::shm::Mapped;
+    use symheap_transports::{Operation, Remote};
+
+    use super::*;
+
+    #[test]
+    fn a_stream_to_one_path_does_not_starve_the_other() {
+        for (streamed, awaited) in [(0, 1), (1, 0)] {
+            let near = ShmLink::new(vec![vec![Some(Mapped { address: 8, len: 0 })]]);
+            let mut link = Split::new(near, Box::new(ShmLink::new(Vec::new())));
+            let mut post_and_poll = |peers: &[u32]| {
+                for &peer in peers {
+                    let request = WorkRequest {
+                        operation: Operation::Nop,
+                        target: Remote::default(),
+                        fence: false,
+                        completion: Some(peer.into()),
+                    };
+                    // SAFETY: it touches no memory.
+                    unsafe { link.post(peer, &[request]) }.unwrap();
+                }
+                let mut ids = [0; 16];
+                let count = link.poll(&mut ids).unwrap();
+                ids[..count].contains(&awaited.into())
+            };
+            assert!(post_and_poll(&[awaited, streamed]) || post_and_poll(&[streamed]));
         }
     }
 }

@@ -297,10 +297,8 @@ impl Runtime {
                     len: memory.heap_len,
                 })]
             };
-            link = Box::new(Split {
-                near: ShmLink::new(near.iter().map(mapped).collect()),
-                far: link,
-            });
+            let near = ShmLink::new(near.iter().map(mapped).collect());
+            link = Box::new(Split::new(near, link));
         }
         // SAFETY: these are the link's first two regions, and `Gpu` stops the proxy before it
         // frees them.
