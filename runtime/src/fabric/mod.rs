@@ -62,7 +62,9 @@ impl Fabric {
     pub fn issue<T>(&self, work: impl FnOnce(&mut Lane) -> Result<T>) -> Result<T> {
         self.issue_unowed(|lane| {
             let result = work(lane);
-            self.dirty.store(!lane.is_idle(), Ordering::Relaxed);
+            // Pairs with the acquire in `is_dirty`: a thread whose get we have completed skips
+            // the lock, and must still see the data.
+            self.dirty.store(!lane.is_idle(), Ordering::Release);
             result
         })
     }
@@ -80,7 +82,8 @@ impl Fabric {
 
     #[inline]
     pub fn is_dirty(&self) -> bool {
-        self.dirty.load(Ordering::Relaxed)
+        // Pairs with the release in `issue`.
+        self.dirty.load(Ordering::Acquire)
     }
 
     #[inline]
