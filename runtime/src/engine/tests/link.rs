@@ -93,6 +93,11 @@ impl Wire {
         }
     }
 
+    /// Which of the requests in `peer`'s queue ask for a fence.
+    pub fn fences(&self, peer: usize) -> Vec<bool> {
+        Vec::from_iter(self.queues[peer].iter().map(|(request, _)| request.fence))
+    }
+
     fn report(&mut self, peer: usize) {
         let queue = &mut self.queues[peer];
         while let Some(last) = queue

@@ -2,6 +2,7 @@
 
 mod link;
 mod model;
+mod sender;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;

@@ -111,3 +111,19 @@ fn a_request_out_of_range_fails_the_job_and_writes_nothing() {
             .all(|word| word.load(Ordering::SeqCst) == 0)
     );
 }
+
+/// The sender found the thread awake, so nobody will wake it.
+#[test]
+fn a_ring_just_before_the_thread_rests_keeps_it_up() {
+    let (rested, has_rested) = mpsc::channel();
+    std::thread::spawn(move || {
+        let segment = Segment::create("mail", bytes(1), 1).unwrap();
+        // SAFETY: the segment is new, and outlives the offices.
+        let offices = unsafe { Offices::new(&[segment.address()], 0) };
+        offices.door(0).ring(0);
+        offices.door(0).rest(None, || false);
+        rested.send(()).unwrap();
+    });
+    let outcome = has_rested.recv_timeout(std::time::Duration::from_secs(30));
+    outcome.expect("it slept with mail at the door");
+}
