@@ -37,6 +37,7 @@
 mod api;
 mod atomics;
 mod backoff;
+mod causes;
 mod collectives;
 mod cores;
 mod diagnosis;
@@ -53,11 +54,14 @@ mod phase;
 mod place;
 mod reporter;
 mod rma;
+mod route;
 mod runtime;
 mod settings;
+mod strided;
 mod teams;
 mod trace;
 mod waiting;
+mod watch;
 
 pub use api::{
     Array, Atomic, Comparison, Destination, Device, Gpu, Host, Lock, Memory, Number, Reduction,
@@ -80,19 +84,19 @@ pub mod internal {
     pub use crate::error::Call;
     pub use crate::gpu::{Binder, Module, register_binder, unregister_binder};
     pub use crate::heap::Heap;
-    pub use crate::ordering::Watched;
-    pub use crate::place::{Place, Space};
-    pub use crate::rma::Strided;
+    pub use crate::place::{Place, Space, Strided};
     pub use crate::runtime::{InitOptions, Mode, Runtime, VERSION, early_error, unique_id};
     pub use crate::teams::{
         SplitError, TEAM_INVALID, TEAM_NODE, TEAM_SHARED, TEAM_WORLD, TeamConfig,
     };
     pub use crate::trace::journal;
+    pub use crate::watch::Watched;
     pub use symheap_kernels::layout::ReduceOp;
 
     pub mod diagnosis {
+        pub use crate::causes::name_hosts;
         pub use crate::diagnosis::{
-            Host, Path, Placement, Reach, Report, examine_job, examine_trees, has_gpu, name_hosts,
+            Host, Path, Placement, Reach, Report, examine_job, examine_trees, has_gpu,
         };
     }
 

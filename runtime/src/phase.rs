@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use symheap_transports::{Error as TransportError, Exchange};
 
-use crate::diagnosis::{self, Subject};
+use crate::causes::{self, Subject};
 use crate::error::{Call, Error, ErrorKind, Result};
 use crate::health::{Health, pe_name};
 use crate::trace::{self, Span};
@@ -124,7 +124,7 @@ impl<'a> Phase<'a> {
         let findings = if self.health.has_failed() {
             String::new()
         } else {
-            diagnosis::bearing_on(subject, self.deadline)
+            causes::bearing_on(subject, self.deadline)
         };
         self.health.fail(
             self.health

@@ -45,6 +45,26 @@ impl Place {
     }
 }
 
+/// Where a strided transfer's elements are: the first, and the distance between two in elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided {
+    pub address: u64,
+    pub stride: i64,
+}
+
+impl Strided {
+    /// How far element `index` is from the first, if each has `size` bytes. It wraps if negative.
+    #[inline]
+    pub(crate) fn offset(self, index: u64, size: u64) -> u64 {
+        index.wrapping_mul(size).wrapping_mul(self.stride as u64)
+    }
+
+    #[inline]
+    pub(crate) fn element(self, index: u64, size: u64) -> u64 {
+        self.address.wrapping_add(self.offset(index, size))
+    }
+}
+
 impl Runtime {
     /// Where `len` bytes at `address` lie, or an error if not wholly in the user's part of one region.
     #[inline]

@@ -3,37 +3,13 @@
 //! Each call checks its arguments and then takes one of three paths: this CPU's loads and stores,
 //! a CUDA copy to mapped GPU memory, or a fabric. The `_at` forms take checked arguments.
 
-use symheap_transports::{Operation, RegionId, Remote, cpu};
+use symheap_transports::{Operation, cpu};
 
-use crate::engine::ProxyMemory;
 use crate::error::{Call, Result};
-use crate::fabric::{Buffer, Fabric};
-use crate::gpu::Copier;
-use crate::host;
-use crate::place::{Place, Space};
+use crate::fabric::Buffer;
+use crate::place::{Place, Strided};
 use crate::runtime::{Mode, Runtime};
 use crate::trace;
-
-/// Where a strided transfer's elements are: the first, and the distance between two in elements.
-#[derive(Clone, Copy, Debug)]
-pub struct Strided {
-    pub address: u64,
-    pub stride: i64,
-}
-
-impl Place {
-    pub(crate) fn remote(self) -> Remote {
-        let region = match self.space {
-            Space::HostHeap => host::HEAP,
-            Space::Statics => host::STATICS,
-            Space::GpuHeap => ProxyMemory::HEAP,
-        };
-        Remote {
-            region,
-            offset: self.offset,
-        }
-    }
-}
 
 impl Runtime {
     /// `pe`'s copy of a range of the host heap, if plain loads and stores are all that a call needs.
@@ -152,125 +128,6 @@ impl Runtime {
             )?
         };
         Ok(value)
-    }
-
-    /// `iput`, of `count` elements of `size` bytes.
-    ///
-    /// # Safety
-    /// Each element of `source` must be readable.
-    pub unsafe fn put_strided(
-        &self,
-        call: Call,
-        dest: Strided,
-        source: Strided,
-        count: u64,
-        size: u64,
-        pe: i32,
-    ) -> Result<()> {
-        // SAFETY: `strided` checks the target, and completes the puts before it returns.
-        self.strided(
-            call,
-            dest,
-            source,
-            count,
-            size,
-            pe,
-            |place, local, pe| unsafe {
-                self.put_at(call, place, local, size, pe, Mode::NonBlocking)
-            },
-        )
-    }
-
-    /// `iget`, of `count` elements of `size` bytes.
-    ///
-    /// # Safety
-    /// Each element of `dest` must be writable.
-    pub unsafe fn get_strided(
-        &self,
-        call: Call,
-        dest: Strided,
-        source: Strided,
-        count: u64,
-        size: u64,
-        pe: i32,
-    ) -> Result<()> {
-        if self.is_constant(source.address, size) {
-            // SAFETY: the caller vouches for `dest`.
-            return unsafe { self.get_constants(call, dest, source, count, size, pe) };
-        }
-        // SAFETY: `strided` checks the source, and completes the gets before it returns.
-        self.strided(
-            call,
-            source,
-            dest,
-            count,
-            size,
-            pe,
-            |place, local, pe| unsafe {
-                self.get_at(call, local, place, size, pe, Mode::NonBlocking)
-            },
-        )
-    }
-
-    #[allow(
-        clippy::too_many_arguments,
-        reason = "those of iput, and the direction"
-    )]
-    fn strided(
-        &self,
-        call: Call,
-        remote: Strided,
-        local: Strided,
-        count: u64,
-        size: u64,
-        pe: i32,
-        element: impl Fn(Place, u64, u32) -> Result<()>,
-    ) -> Result<()> {
-        let _span = trace::transfer(call, pe, count.saturating_mul(size));
-        let Some((first, pe)) = self.check_transfer(
-            call,
-            remote.address,
-            local.address,
-            if count == 0 { 0 } else { size },
-            pe,
-        )?
-        else {
-            return Ok(());
-        };
-        self.check_stride(call, remote, first, count, size)?;
-        let offset = |index: u64, stride: i64| index.wrapping_mul(size).wrapping_mul(stride as u64);
-        for index in 0..count {
-            element(
-                first.plus(offset(index, remote.stride)),
-                local.address.wrapping_add(offset(index, local.stride)),
-                pe,
-            )?;
-        }
-        self.fabrics().try_for_each(|fabric| fabric.quiet(call))
-    }
-
-    /// An error unless the last of `count` elements, at least one, is in the region of the `first`.
-    pub(crate) fn check_stride(
-        &self,
-        call: Call,
-        remote: Strided,
-        first: Place,
-        count: u64,
-        size: u64,
-    ) -> Result<()> {
-        let reach = i128::from(remote.stride)
-            .checked_mul(i128::from(size))
-            .and_then(|step| step.checked_mul(i128::from(count - 1)));
-        let last =
-            reach.and_then(|reach| u64::try_from(reach.checked_add(remote.address.into())?).ok());
-        if last
-            .and_then(|last| self.find(last, size))
-            .is_none_or(|last| last.space != first.space)
-        {
-            let Strided { address, stride } = remote;
-            return Err(self.invalid(call, format_args!("{count} elements of {size} bytes at {address:#x}, with stride {stride}, run past the end of their symmetric region")));
-        }
-        Ok(())
     }
 
     /// The remote side of a transfer, or `None` if it is empty: then any addresses will do.
@@ -427,72 +284,5 @@ impl Runtime {
                 )
             })
         }
-    }
-
-    /// Copies between two ranges of this process, each in host or GPU memory.
-    ///
-    /// # Safety
-    /// Both must be valid.
-    pub unsafe fn copy_local(&self, call: Call, to: u64, from: u64, len: u64) -> Result<()> {
-        // SAFETY: the caller vouches for the ranges, and the CPU touches only host memory.
-        unsafe {
-            match self.copier_for(to).or_else(|| self.copier_for(from)) {
-                Some(copier) => return copier.copy(call, to, from, len),
-                None => cpu::copy(to, from, len as usize),
-            }
-        }
-        Ok(())
-    }
-
-    /// Where `pe`'s copy of `place` is in this process, in host or GPU memory.
-    pub(crate) fn reachable_at(&self, place: Place, pe: u32) -> Option<u64> {
-        match place.space {
-            Space::GpuHeap => self.gpu.get()?.mapped_at(place.offset, pe),
-            _ => self.mapped_at(place, pe),
-        }
-    }
-
-    /// How to copy what is at `address`, if the CPU may not.
-    pub(crate) fn copier_for(&self, address: u64) -> Option<&Copier> {
-        let gpu = self.gpu.get()?;
-        let on_gpu = match self.find(address, 1) {
-            Some(place) => place.space == Space::GpuHeap && !gpu.is_in_host_memory(),
-            None => gpu.copier.is_device_memory(address),
-        };
-        on_gpu.then_some(&gpu.copier)
-    }
-
-    /// The local side of a transfer through the fabric of `target`.
-    pub(crate) fn buffer(&self, target: Space, address: u64, len: u64) -> Buffer<'_> {
-        let same_fabric =
-            |place: &Place| (place.space == Space::GpuHeap) == (target == Space::GpuHeap);
-        let region: Option<RegionId> = self
-            .find(address, len)
-            .filter(same_fabric)
-            // Where the target does the work, it must have the buffer mapped.
-            .filter(|place| !(place.space == Space::Statics && self.host.is_one_host))
-            .map(|place| place.remote().region);
-        Buffer {
-            address,
-            region,
-            gpu: self.copier_for(address),
-        }
-    }
-
-    /// The fabric that serves `space`, for a PE or an operation that mapped memory does not.
-    pub(crate) fn fabric(&self, space: Space) -> &Fabric {
-        match space {
-            Space::GpuHeap => self
-                .gpu
-                .get()
-                .and_then(|gpu| gpu.fabric.as_ref())
-                .expect("a GPU heap has a fabric unless mapped memory serves everything"),
-            _ => &self.host.fabric,
-        }
-    }
-
-    #[inline]
-    pub(crate) fn fabrics(&self) -> impl Iterator<Item = &Fabric> {
-        std::iter::once(&self.host.fabric).chain(self.gpu.get().and_then(|gpu| gpu.fabric.as_ref()))
     }
 }

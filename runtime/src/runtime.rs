@@ -11,6 +11,7 @@ use symheap_transports::Exchange;
 use crate::backoff::Patience;
 use crate::collectives::{Channels, Locks, Step};
 use crate::error::{Call, Error, ErrorKind, Result};
+pub use crate::fabric::Mode;
 use crate::gpu::{self, Gpu};
 use crate::health::Health;
 use crate::heap::size;
@@ -23,13 +24,6 @@ use crate::waiting::Notice;
 use crate::{cores, log, trace};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-
-/// Whether a transfer's local buffer is the caller's again on return, or only after a quiet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Blocking,
-    NonBlocking,
-}
 
 /// How to join the job.
 pub struct InitOptions {

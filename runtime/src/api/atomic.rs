@@ -8,7 +8,7 @@ use symheap_transports::{AtomicOp, Width};
 
 use super::{Core, Host, Memory, Slice, Word};
 use crate::error::{Call, Result};
-use crate::ordering::Watched;
+use crate::watch::Watched;
 
 /// One integer of a symmetric array, from [`Slice::atomic`].
 ///

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::buffer::Raw;
 use super::{Destination, Memory, Slice, Source};
 use crate::error::{Call, Result};
-use crate::rma::Strided;
+use crate::place::Strided;
 
 impl<T: Pod, M: Memory> Slice<'_, T, M> {
     /// A [`put`](Self::put) to every `step`th element, starting with the first. `source` has

@@ -6,8 +6,7 @@ use symheap_kernels::layout::{Command, CommandKind};
 
 use super::{Group, Kind, Meeting, Signature, element};
 use crate::error::{Call, Result};
-use crate::place::{Place, Space};
-use crate::rma::Strided;
+use crate::place::{Place, Space, Strided};
 use crate::runtime::{Mode, Runtime};
 use crate::trace;
 

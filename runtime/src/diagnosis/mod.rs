@@ -2,7 +2,6 @@
 //! code, so the two cannot disagree, and the doctor crate reads the files.
 
 mod climb;
-mod explain;
 mod pair;
 mod placement;
 mod trial;
@@ -16,11 +15,11 @@ use symheap_bootstrap::{Job, Source};
 use symheap_doctor::{Finding, Machine, Status, diagnose};
 use symheap_transports::ibrc::Offer;
 
+use crate::causes::point_to_causes;
 use crate::error::{Call, ErrorKind, Result};
 use crate::heap::size;
 use crate::runtime::{bootstrap_options, early_error};
 use crate::settings::Settings;
-pub(crate) use explain::{Subject, bearing_on, bearing_on_all};
 pub use pair::Reach;
 pub use placement::{Path, Placement};
 
@@ -172,7 +171,7 @@ fn report(hosts: Vec<Host>, reach: Vec<Vec<Reach>>, settings: &Settings) -> Repo
         }
     }
     findings.extend(pair::findings(&machines, &reach));
-    explain::point_to_causes(&mut findings);
+    point_to_causes(&mut findings);
     let (placements, path) = placement::plan(&hosts, &findings, settings);
     Report {
         findings,
@@ -186,14 +185,4 @@ fn report(hosts: Vec<Host>, reach: Vec<Vec<Reach>>, settings: &Settings) -> Repo
 /// Whether CUDA starts and shows a GPU.
 pub fn has_gpu() -> bool {
     crate::gpu::trial::visible_gpus().is_ok_and(|gpus| !gpus.is_empty())
-}
-
-/// Names the first few of `hosts`, and counts the rest.
-pub fn name_hosts(hosts: &[impl AsRef<str>]) -> String {
-    const NAMED: usize = 8;
-    let names: Vec<&str> = hosts.iter().take(NAMED).map(AsRef::as_ref).collect();
-    match hosts.len() - names.len() {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
 }

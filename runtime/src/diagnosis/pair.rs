@@ -14,8 +14,9 @@ use symheap_transports::ibrc::{self, Domain};
 use symheap_transports::{Error, Exchange, tcp};
 
 use super::climb::Refusal;
+use super::gather;
 use super::wire::{Partner, Wire};
-use super::{gather, name_hosts};
+use crate::causes::name_hosts;
 use crate::settings::{Settings, Transport};
 
 const CONNECT_TIME: Duration = Duration::from_secs(6);

@@ -10,7 +10,8 @@ use symheap_transports::ibrc::{
     Survey,
 };
 
-use super::{Host, name_hosts};
+use super::Host;
+use crate::causes::name_hosts;
 use crate::settings::{Settings, Transport};
 
 /// One PE of a job with a PE on each GPU.

@@ -2,89 +2,16 @@
 
 use std::sync::Arc;
 
-use symheap_transports::shm::Segment;
-use symheap_transports::{
-    Atomic, Endpoint, Local, Memory, Operation, Region, RegionId, Remote, cpu,
-};
+use symheap_transports::{Atomic, Endpoint, Local, Operation, Remote, cpu};
 
+use super::arena::{Arena, CHUNK_BYTES, CHUNKS};
+use super::buffer::{Buffer, Mode};
 use crate::engine::{Counts, Mark, Sender};
 use crate::error::{Call, Error, ErrorKind, Result};
-use crate::gpu::Copier;
 use crate::health::{Attempt, Health};
-use crate::runtime::Mode;
 
-const CHUNKS: usize = 4;
-const CHUNK_BYTES: u64 = 256 << 10;
 /// A non-blocking transfer of up to this size waits for company behind its doorbell.
 const GATHER_BYTES: u64 = 1024;
-
-/// Registered memory for staging: the chunks, then a page for the result of an atomic.
-pub(crate) struct Arena {
-    start: Local,
-    /// `None` if it lies in someone else's.
-    pub segment: Option<Segment>,
-}
-
-impl Arena {
-    pub const BYTES: u64 = CHUNKS as u64 * CHUNK_BYTES + 4096;
-
-    /// Makes an arena, and adds it to `regions`.
-    pub fn add_to(regions: &mut Vec<Region>) -> Result<Self, symheap_transports::Error> {
-        let segment = Segment::create("symheap-arena", Self::BYTES, 1)?;
-        let arena = Self::within(regions.len() as RegionId, segment.address());
-        regions.push(Region {
-            name: "staging arena",
-            address: segment.address(),
-            len: segment.len(),
-            memory: Memory::Host,
-            symmetric: false,
-        });
-        Ok(Self {
-            segment: Some(segment),
-            ..arena
-        })
-    }
-
-    /// An arena in the [`Self::BYTES`] at `address` of a region.
-    pub fn within(region: RegionId, address: u64) -> Self {
-        let region = Some(region);
-        Self {
-            start: Local { region, address },
-            segment: None,
-        }
-    }
-}
-
-/// The local side of a transfer.
-#[derive(Clone, Copy)]
-pub(crate) struct Buffer<'a> {
-    pub address: u64,
-    /// The region of this fabric that holds it.
-    pub region: Option<RegionId>,
-    /// Present if it is memory that the CPU may not touch.
-    pub gpu: Option<&'a Copier>,
-}
-
-impl Buffer<'_> {
-    fn at(&self, offset: u64) -> Local {
-        Local {
-            region: self.region,
-            address: self.address + offset,
-        }
-    }
-
-    /// Copies between this buffer and the arena, in either direction.
-    unsafe fn copy(&self, call: Call, to: u64, from: u64, len: u64) -> Result<()> {
-        // SAFETY: the caller vouches for both ranges.
-        unsafe {
-            match self.gpu {
-                Some(copier) => return copier.copy(call, to, from, len),
-                None => cpu::copy(to, from, len as usize),
-            }
-        }
-        Ok(())
-    }
-}
 
 pub(crate) struct Lane {
     sender: Sender,

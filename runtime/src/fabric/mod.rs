@@ -3,6 +3,8 @@
 //! A job has a fabric for its host memory, and may get a second for the GPU heap: that one starts
 //! later, on the NIC nearest the GPU. Each region belongs to one fabric, so one NIC serves it.
 
+mod arena;
+mod buffer;
 mod lane;
 mod network;
 mod split;
@@ -16,7 +18,10 @@ use symheap_transports::{Connected, Endpoint};
 use crate::engine::{Counts, Sender};
 use crate::error::{Call, Result};
 use crate::health::Health;
-pub(crate) use lane::{Arena, Buffer, Lane};
+pub(crate) use arena::Arena;
+pub use buffer::Mode;
+pub(crate) use buffer::{Buffer, GpuCopy};
+pub(crate) use lane::Lane;
 pub(crate) use network::Network;
 pub(crate) use split::Split;
 

@@ -3,7 +3,7 @@
 use symheap_transports::ibrc::{self, Domain};
 use symheap_transports::{Connected, Exchange, Region, tcp};
 
-use crate::diagnosis::{self, Subject};
+use crate::causes::{self, Subject};
 use crate::error::Result;
 use crate::phase::Phase;
 use crate::settings::{Settings, Transport};
@@ -35,7 +35,7 @@ impl Network {
             Err(unusable) if settings.transport == Transport::Ibrc => Err(phase.fail(format!(
                 "SYMHEAP_TRANSPORT is ibrc, which this job cannot use: {}{}",
                 unusable.reason,
-                diagnosis::bearing_on_all(Subject::Rdma, phase)?
+                causes::bearing_on_all(Subject::Rdma, phase).map_err(|error| phase.broken(error))?
             ))),
             Err(unusable) => Ok(Self::Tcp {
                 because: format!(

@@ -14,6 +14,7 @@ use super::bind::Module;
 use super::driver::{self, Context, Stream, cu};
 use super::memory::DeviceBuffer;
 use crate::error::{Call, Result};
+use crate::fabric::GpuCopy;
 use crate::runtime::Runtime;
 use crate::trace;
 use crate::waiting::Notice;

@@ -4,8 +4,7 @@
 use symheap_kernels::layout::{Command, CommandKind};
 
 use crate::error::{Call, Result};
-use crate::place::{Place, Space};
-use crate::rma::Strided;
+use crate::place::{Place, Space, Strided};
 use crate::runtime::Runtime;
 
 impl Runtime {

@@ -22,7 +22,7 @@ use symheap_kernels::layout::{DeviceState, GPU_ATOMICS, USES_RING};
 
 use crate::engine::Counts;
 use crate::error::{Call, ErrorKind, Result};
-use crate::fabric::Fabric;
+use crate::fabric::{Fabric, GpuCopy};
 use crate::health::{Attempt, Health};
 use crate::heap::Allocator;
 use crate::place::Span;
@@ -42,16 +42,14 @@ pub(crate) struct Copier {
     health: Arc<Health>,
 }
 
-impl Copier {
-    /// Returns when the copy is done.
-    ///
-    /// # Safety
-    /// Both ranges must be valid, each in host or GPU memory.
-    pub unsafe fn copy(&self, call: Call, to: u64, from: u64, len: u64) -> Result<()> {
+impl GpuCopy for Copier {
+    unsafe fn copy(&self, call: Call, to: u64, from: u64, len: u64) -> Result<()> {
         // SAFETY: the caller vouches for the ranges.
         unsafe { self.stream.copy(to, from, len) }.map_err(|error| self.error(call, error))
     }
+}
 
+impl Copier {
     pub fn is_device_memory(&self, address: u64) -> bool {
         self.stream.context().is_device_memory(address)
     }

@@ -2,7 +2,7 @@
 //! pages, and are equal on all PEs. So a PE reads its own copy, whichever PE it is asked for.
 
 use crate::error::{Call, Result};
-use crate::rma::Strided;
+use crate::place::Strided;
 use crate::runtime::Runtime;
 
 impl Runtime {
@@ -29,11 +29,7 @@ impl Runtime {
     ) -> Result<()> {
         self.check(call)?;
         self.check_pe(call, pe)?;
-        let element = |array: Strided, index: u64| {
-            let offset = index.wrapping_mul(size).wrapping_mul(array.stride as u64);
-            array.address.wrapping_add(offset)
-        };
-        if !(0..count).all(|index| self.is_constant(element(source, index), size)) {
+        if !(0..count).all(|index| self.is_constant(source.element(index, size), size)) {
             let Strided { address, stride } = source;
             return Err(self.invalid(call, format_args!("{count} elements of {size} bytes at {address:#x}, with stride {stride}, run past the end of the program's constants")));
         }
@@ -42,7 +38,12 @@ impl Runtime {
         }
         // SAFETY: the source is checked, and the caller vouches for `dest`.
         (0..count).try_for_each(|index| unsafe {
-            self.copy_local(call, element(dest, index), element(source, index), size)
+            self.copy_local(
+                call,
+                dest.element(index, size),
+                source.element(index, size),
+                size,
+            )
         })
     }
 }

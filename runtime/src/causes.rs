@@ -3,11 +3,9 @@
 use std::time::Instant;
 
 use symheap_doctor::{Finding, Machine, diagnose};
-use symheap_transports::Exchange;
+use symheap_transports::{Error, Exchange};
 
-use crate::error::Result;
 use crate::heap::size;
-use crate::phase::Phase;
 use crate::settings::Settings;
 
 /// What a start-up error is about.
@@ -33,7 +31,7 @@ const OF_GPU_MEMORY: &[&str] = &["peer-memory", "modules", "bar1", "memlock"];
 
 /// Points each failed probe to the findings of its host that may explain it. The probe's own
 /// advice stays only where those are mere warnings, which may be about something else.
-pub(super) fn point_to_causes(findings: &mut [Finding]) {
+pub(crate) fn point_to_causes(findings: &mut [Finding]) {
     let problems: Vec<Finding> = findings
         .iter()
         .filter(|it| it.is_problem())
@@ -95,15 +93,15 @@ pub(crate) fn bearing_on(subject: Subject, deadline: Option<Instant>) -> String 
 
 /// Collective. Lines for an error that all PEs meet at once. Any of them may be the one that is
 /// heard, and its host may be a healthy one.
-pub(crate) fn bearing_on_all(subject: Subject, phase: &Phase<'_>) -> Result<String> {
+pub(crate) fn bearing_on_all(subject: Subject, job: &dyn Exchange) -> Result<String, Error> {
     const MOST: usize = 6;
-    let speaks_for_host = phase.health.job.local_ranks()[0] == phase.pe();
-    let own = speaks_for_host.then(|| problems(subject, Exchange::deadline(phase)));
-    let all = phase.gather("doctor's findings", &own.unwrap_or_default())?;
+    let speaks_for_host = (0..job.pe()).all(|pe| job.host_index(pe) != job.host_index(job.pe()));
+    let own = speaks_for_host.then(|| problems(subject, job.deadline()));
+    let all = job.gather("doctor's findings", &own.unwrap_or_default())?;
     let mut alike: Vec<(&Finding, Vec<&str>)> = Vec::new();
     for (pe, findings) in (0..).zip(&all) {
         for finding in findings {
-            let host = phase.host_name(pe);
+            let host = job.host_name(pe);
             match (alike.iter_mut()).find(|(first, _)| first.evidence == finding.evidence) {
                 Some((_, hosts)) => hosts.push(host),
                 None => alike.push((finding, vec![host])),
@@ -114,6 +112,16 @@ pub(crate) fn bearing_on_all(subject: Subject, phase: &Phase<'_>) -> Result<Stri
     let described = alike
         .iter()
         .take(MOST)
-        .map(|(finding, hosts)| lines(finding, &format!(" on {}", super::name_hosts(hosts))));
+        .map(|(finding, hosts)| lines(finding, &format!(" on {}", name_hosts(hosts))));
     Ok(described.collect())
+}
+
+/// Names the first few of `hosts`, and counts the rest.
+pub fn name_hosts(hosts: &[impl AsRef<str>]) -> String {
+    const NAMED: usize = 8;
+    let names: Vec<&str> = hosts.iter().take(NAMED).map(AsRef::as_ref).collect();
+    match hosts.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
 }
