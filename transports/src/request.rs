@@ -45,6 +45,16 @@ pub enum AtomicOp {
     Xor,
 }
 
+impl AtomicOp {
+    /// The reverse of `op as u8`, which is how the transports send it.
+    #[inline]
+    pub(crate) fn from_number(number: u8) -> Option<Self> {
+        use AtomicOp::*;
+        let mut all = [Fetch, Swap, CompareSwap, Add, And, Or, Xor].into_iter();
+        all.find(|&op| op as u8 == number)
+    }
+}
+
 /// An atomic on one aligned word. A 32-bit one uses the low halves of its operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Atomic {

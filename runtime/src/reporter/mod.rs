@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use symheap_kernels::layout::KernelWait;
+use symheap_transports::background;
 
 use crate::gpu::Inquiry;
 use crate::{log, waiting};
@@ -34,20 +34,17 @@ impl Reporter {
     pub fn start(limit: Option<Duration>) -> std::io::Result<Self> {
         let stop = Arc::new(AtomicBool::new(false));
         let (theirs, takeover) = (stop.clone(), Takeover::begin());
-        // The new thread inherits the mask, and so never runs the program's signal handlers.
-        let mut blocked = SigSet::all();
-        if takeover.is_some() {
-            blocked.remove(Signal::SIGQUIT);
-        }
-        let mask = blocked.thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = thread::Builder::new()
-            .name("symheap-report".into())
-            .spawn(move || run(limit, &theirs));
-        mask.thread_set_mask()?;
+        let takes_sigquit = takeover.is_some();
+        let thread = background::spawn("symheap-report", move || {
+            if takes_sigquit {
+                signal::accept();
+            }
+            run(limit, &theirs)
+        })?;
         Ok(Self(Mutex::new(Some(Running {
             process: std::process::id(),
             stop,
-            thread: thread?,
+            thread,
             _takeover: takeover,
         }))))
     }

@@ -43,6 +43,12 @@ pub(super) fn sleep(time: Duration) -> bool {
     ASKED.swap(false, Ordering::Relaxed)
 }
 
+/// Lets this thread take SIGQUIT.
+pub(super) fn accept() {
+    // It fails only for a bad argument.
+    let _ = SigSet::from(Signal::SIGQUIT).thread_unblock();
+}
+
 extern "C" fn on_sigquit(_: libc::c_int) {
     ASKED.store(true, Ordering::Relaxed);
     ring();
@@ -90,7 +96,7 @@ impl Drop for Takeover {
     fn drop(&mut self) {
         // First, so that a pending signal still finds our handler.
         if thread::current().id() == self.blocked_on {
-            let _ = SigSet::from(Signal::SIGQUIT).thread_unblock();
+            accept();
         }
         if handler() == on_sigquit as *const () as libc::sighandler_t {
             // SAFETY: it names no handler.

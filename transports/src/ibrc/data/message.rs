@@ -6,16 +6,6 @@ pub const MESSAGE_WORDS: usize = 4;
 pub const MESSAGE_BYTES: u32 = 8 * MESSAGE_WORDS as u32;
 pub type Message = [u64; MESSAGE_WORDS];
 
-const OPS: [AtomicOp; 7] = [
-    AtomicOp::Fetch,
-    AtomicOp::Swap,
-    AtomicOp::CompareSwap,
-    AtomicOp::Add,
-    AtomicOp::And,
-    AtomicOp::Or,
-    AtomicOp::Xor,
-];
-
 pub fn request(atomic: Atomic, target: Remote) -> Message {
     let bytes = atomic.width.bytes() as u8;
     let header = u32::from_le_bytes([atomic.op as u8, bytes, target.region, 0]);
@@ -25,7 +15,7 @@ pub fn request(atomic: Atomic, target: Remote) -> Message {
 pub fn read_request([header, offset, operand, compare]: Message) -> Option<(Atomic, Remote)> {
     let [op, bytes, region, ..] = header.to_le_bytes();
     let atomic = Atomic {
-        op: OPS.into_iter().find(|known| *known as u8 == op)?,
+        op: AtomicOp::from_number(op)?,
         width: ([Width::Bits32, Width::Bits64].into_iter())
             .find(|width| width.bytes() == u64::from(bytes))?,
         operand,

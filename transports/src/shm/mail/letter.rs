@@ -8,12 +8,8 @@ use crate::{Atomic, AtomicOp, Local, Operation, Remote, Width};
 const WRITE: u64 = 0;
 const READ: u64 = 1;
 const STORE: u64 = 2;
-/// The first of one kind for each of [`ATOMIC_OPS`].
+/// The first of one kind for each [`AtomicOp`].
 const ATOMIC: u64 = 3;
-const ATOMIC_OPS: [AtomicOp; 7] = {
-    use AtomicOp::*;
-    [Fetch, Swap, CompareSwap, Add, And, Or, Xor]
-};
 const NO_RESULT: u64 = u64::MAX;
 
 #[repr(C, align(64))]
@@ -88,7 +84,7 @@ impl Letter {
             },
             _ => Operation::Atomic {
                 atomic: Atomic {
-                    op: *ATOMIC_OPS.get((kind - ATOMIC) as usize)?,
+                    op: AtomicOp::from_number((kind - ATOMIC).try_into().ok()?)?,
                     width: if len == 4 {
                         Width::Bits32
                     } else {
