@@ -106,6 +106,12 @@ fn record(kind: &str, ticket: u64) -> [u64; RECORD_WORDS] {
             offset: 0,
             value: ticket,
         })),
+        "get" => Operation::Get {
+            pe,
+            target,
+            local: Local::Heap(target),
+            len: 64,
+        },
         "p" => Operation::Store {
             pe,
             target,
@@ -113,7 +119,7 @@ fn record(kind: &str, ticket: u64) -> [u64; RECORD_WORDS] {
             len: 8,
             signal: None,
         },
-        _ => panic!("the kinds of record are put, p and put_signal"),
+        _ => panic!("the kinds of record are put, p, put_signal and get"),
     };
     let notify = false;
     Record { operation, notify }.encode(ticket)

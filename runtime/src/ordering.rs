@@ -26,9 +26,14 @@ impl Runtime {
         self.health.check(call)?;
         let gpu_started = self.gpu.get().is_some();
         for fabric in self.fabrics().filter(|fabric| fabric.is_dirty()) {
-            // A queue orders only its own requests. Where a target has a second path, wait.
-            let has_second_path = |pe: u32| gpu_started || self.host.peer_heaps[pe as usize] != 0;
-            fabric.issue(|lane| lane.fence(call, has_second_path))?;
+            // A queue orders only its own requests. Where a target has a second path, wait. With a
+            // GPU every target has one, and otherwise those that are mapped.
+            let neighbours = self.node_pes().iter().copied();
+            let mapped = neighbours.filter(|&pe| self.host.peer_heaps[pe as usize] != 0);
+            fabric.issue(|lane| match gpu_started {
+                true => lane.quiet(call),
+                false => lane.fence(call, mapped),
+            })?;
         }
         Ok(())
     }

@@ -146,11 +146,6 @@ impl Sender {
         self.in_flight == 0 && !self.holds_requests()
     }
 
-    /// The peers that are not idle.
-    pub fn busy_peers(&self) -> impl Iterator<Item = u32> {
-        (0..self.peers.len() as u32).filter(|&peer| !self.is_idle(peer))
-    }
-
     /// Whether requests wait for [`Self::ring`].
     pub fn holds_requests(&self) -> bool {
         !self.open.is_empty()

@@ -45,7 +45,7 @@ pub(super) struct Translation<'a> {
 }
 
 impl Translation<'_> {
-    /// Submits a plain put or store that is one request. `None` for any other record.
+    /// Submits a plain put, store or get that is one request. `None` for any other record.
     #[inline(always)]
     pub fn if_plain(&mut self) -> Option<Result<(), Stop>> {
         let slot = self.slot;
@@ -54,6 +54,9 @@ impl Translation<'_> {
             Some(self.transfer(local, |from, len| Operation::Write { from, len }))
         } else if slot.is_plain(RecordKind::Store) {
             Some(self.store())
+        } else if slot.is_plain(RecordKind::Get) && self.is_one_request() {
+            let local = layout::Local::Heap(slot.local_offset());
+            Some(self.transfer(local, |into, len| Operation::Read { into, len }))
         } else {
             None
         }

@@ -5,8 +5,9 @@ use symheap_transports::{Local, Memory, Region, RegionId};
 
 pub(super) const CHUNKS: usize = 4;
 pub(super) const CHUNK_BYTES: u64 = 256 << 10;
+pub(super) const CELL_BYTES: u64 = 4096;
 
-/// Registered memory for staging: the chunks, then a page for the result of an atomic.
+/// Registered memory for staging: the chunks, then a cell for small results.
 pub(crate) struct Arena {
     pub(super) start: Local,
     /// `None` if it lies in someone else's.
@@ -14,7 +15,7 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub const BYTES: u64 = CHUNKS as u64 * CHUNK_BYTES + 4096;
+    pub const BYTES: u64 = CHUNKS as u64 * CHUNK_BYTES + CELL_BYTES;
 
     /// Makes an arena, and adds it to `regions`.
     pub fn add_to(regions: &mut Vec<Region>) -> Result<Self, symheap_transports::Error> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use symheap_transports::{Atomic, Endpoint, Local, Operation, Remote, cpu};
 
-use super::arena::{Arena, CHUNK_BYTES, CHUNKS};
+use super::arena::{Arena, CELL_BYTES, CHUNK_BYTES, CHUNKS};
 use super::buffer::{Buffer, Mode};
 use crate::engine::{Counts, Mark, Sender};
 use crate::error::{Call, Error, ErrorKind, Result};
@@ -171,7 +171,10 @@ impl Lane {
             };
         }
         for (offset, piece) in pieces(len, CHUNK_BYTES.min(limits.max_message.into())) {
-            let into = self.stage(call, piece.into())?;
+            let into = match u64::from(piece) {
+                ..=CELL_BYTES => self.cell(),
+                piece => self.stage(call, piece)?,
+            };
             // SAFETY: the caller vouches for `dest` and the target, and `into` is ours.
             unsafe {
                 self.submit(
@@ -199,10 +202,7 @@ impl Lane {
         atomic: Atomic,
         fetch: bool,
     ) -> Result<u64> {
-        let cell = Local {
-            address: self.arena.address + CHUNKS as u64 * CHUNK_BYTES,
-            ..self.arena
-        };
+        let cell = self.cell();
         // SAFETY: the caller vouches for the target, and only the lane's holder uses the cell.
         unsafe {
             self.submit(
@@ -231,10 +231,10 @@ impl Lane {
         Ok(old)
     }
 
-    /// Waits instead if a peer with unfinished requests can also be reached another way.
-    pub fn fence(&mut self, call: Call, has_second_path: impl Fn(u32) -> bool) -> Result<()> {
+    /// Waits instead if a peer that can also be reached another way has unfinished requests.
+    pub fn fence(&mut self, call: Call, mut two_paths: impl Iterator<Item = u32>) -> Result<()> {
         self.sender.fence();
-        if self.sender.busy_peers().any(has_second_path) {
+        if two_paths.any(|peer| !self.sender.is_idle(peer)) {
             self.quiet(call)
         } else {
             Ok(())
@@ -292,6 +292,14 @@ impl Lane {
             Ok(true) => Ok(()),
             Ok(false) => self.drive(call, |sender| sender.has_room(peer)),
             Err(error) => Err(self.broken(call, error)),
+        }
+    }
+
+    /// Room for a small result that is waited for. Being always the same, it stays in the cache.
+    fn cell(&self) -> Local {
+        Local {
+            address: self.arena.address + CHUNKS as u64 * CHUNK_BYTES,
+            ..self.arena
         }
     }
 

@@ -11,16 +11,6 @@ pub const MAX_PAYLOAD: u32 = 1 << 30;
 /// Its last byte is the version of this format.
 const MAGIC: [u8; 8] = *b"symheap\x01";
 
-const ATOMIC_OPS: [AtomicOp; 7] = [
-    AtomicOp::Fetch,
-    AtomicOp::Swap,
-    AtomicOp::CompareSwap,
-    AtomicOp::Add,
-    AtomicOp::And,
-    AtomicOp::Or,
-    AtomicOp::Xor,
-];
-
 /// What PE `from` says first when it dials PE `to`.
 pub fn hello(secret: &[u8; 32], from: u32, to: u32) -> [u8; HELLO_LEN] {
     let mut bytes = [0; HELLO_LEN];
@@ -116,7 +106,7 @@ impl Frame {
                     Action::Store { value, len } => (kind::STORE, len.into(), value),
                     Action::Read { len } => (kind::READ, len, 0),
                     Action::Atomic(atomic) => {
-                        op = ATOMIC_OPS.iter().take_while(|&&op| op != atomic.op).count() as u8;
+                        op = atomic.op as u8;
                         compare = atomic.compare;
                         (kind::ATOMIC, atomic.width.bytes() as u32, atomic.operand)
                     }
@@ -165,7 +155,7 @@ impl Frame {
             }),
             (kind::READ, 1..=MAX_PAYLOAD) => request(Action::Read { len }),
             (kind::ATOMIC, 4 | 8) => request(Action::Atomic(Atomic {
-                op: *ATOMIC_OPS.get(usize::from(op))?,
+                op: AtomicOp::from_number(op)?,
                 width: if len == 4 {
                     Width::Bits32
                 } else {

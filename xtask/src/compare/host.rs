@@ -104,10 +104,11 @@ fn take_turns<T>(
     let theirs = build(&mut Command::new("oshcc"), name, "open-mpi")?;
     let round = |round| {
         eprintln!("{name} over {}: round {round} of {ROUNDS}", path.name);
-        Ok((
-            measure(our_job(path, pes).arg(&ours).args(arguments))?,
-            measure(their_job(path, pes).arg(&theirs).args(arguments))?,
-        ))
+        let run_ours = || measure(our_job(path, pes).arg(&ours).args(arguments));
+        let run_theirs = || measure(their_job(path, pes).arg(&theirs).args(arguments));
+        // Each side goes first in every other round.
+        let theirs_first = (round % 2 == 0).then(run_theirs).transpose()?;
+        Ok((run_ours()?, theirs_first.map_or_else(run_theirs, Ok)?))
     };
     (1..=ROUNDS).map(round).collect()
 }

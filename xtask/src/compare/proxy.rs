@@ -12,7 +12,7 @@ pub fn measure() -> Result {
     setup::packages(&[("valgrind", "valgrind")]);
     let program = build()?;
     println!("\n| Record | Instructions for each work request (target: 100) |\n|---|---|");
-    for kind in ["put", "p", "put_signal"] {
+    for kind in ["put", "p", "put_signal", "get"] {
         println!("| {kind} | {} |", figure(instructions(&program, kind)?));
     }
     let round = |_| {
