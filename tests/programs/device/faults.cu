@@ -7,6 +7,7 @@
 //   faults orphan N    kernels wait, in way N, for the last PE, which is killed
 #include "harness.cuh"
 
+#include <shmemx.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -19,7 +20,7 @@ __global__ void bad_call(int which, char *heap, char *outside, int pe) {
   switch (which) {
     case 0: nvshmem_int_p(ints, 1, 77); break;
     case 1: nvshmem_getmem(heap, heap + 64, 8, -3); break;
-    case 2: nvshmemx_putmem_block(outside, heap, 64, pe); break;
+    case 2: shmemx_putmem_block(outside, heap, 64, pe); break;
     case 3: nvshmemx_putmem_nbi_warp(end - 100, outside, 101, pe); break;
     case 4: nvshmem_getmem(end - 8, heap, 24, pe); break;
     case 5: nvshmem_uint64_put(words, (uint64_t *)outside, (size_t(1) << 61) + 1, pe); break;
@@ -35,6 +36,8 @@ __global__ void bad_call(int which, char *heap, char *outside, int pe) {
     case 15: nvshmem_fcollectmem(world, end - 40, outside, 32); break;
     case 16: nvshmem_putmem(heap, nullptr, 22, pe); break;
     case 17: nvshmem_getmem(end, heap, 24, pe); break;
+    // Under NVSHMEM's names, a PE may put to its own private memory, but to no other's.
+    case 18: nvshmemx_putmem_block(outside, heap, 64, 1); break;
   }
 }
 

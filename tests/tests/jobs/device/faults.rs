@@ -12,10 +12,10 @@ fn faults() -> PathBuf {
 }
 
 /// In the order of `bad_call`: the call, and the value. OUTSIDE stands for an address.
-const BAD_CALLS: [(&str, &str); 18] = [
+const BAD_CALLS: [(&str, &str); 19] = [
     ("nvshmem_int_p", "PE 77 does not exist"),
     ("nvshmem_getmem", "PE -3 does not exist"),
-    ("nvshmemx_putmem_block", "OUTSIDE is not symmetric"),
+    ("shmemx_putmem_block", "OUTSIDE is not symmetric"),
     ("nvshmemx_putmem_nbi_warp", "101 bytes at"),
     ("nvshmem_getmem", "24 bytes at"),
     ("nvshmem_uint64_put", "run past the end"),
@@ -31,6 +31,7 @@ const BAD_CALLS: [(&str, &str); 18] = [
     ("nvshmem_fcollectmem", "64 bytes at"),
     ("nvshmem_putmem", "of 22 bytes, is null"),
     ("nvshmem_getmem", "is not symmetric"),
+    ("nvshmemx_putmem_block", "OUTSIDE is not symmetric"),
 ];
 
 #[test]
