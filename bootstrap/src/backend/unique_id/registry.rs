@@ -40,9 +40,16 @@ fn served() -> MutexGuard<'static, Vec<Served>> {
     served
 }
 
-pub(super) fn serve(id: &Contents, mut listeners: Vec<Listener>) -> Result<(), String> {
+pub(super) fn serve(id: &Contents, listeners: Vec<Listener>) -> Result<(), String> {
+    start(&mut served(), id, listeners)
+}
+
+fn start(
+    served: &mut Vec<Served>,
+    id: &Contents,
+    mut listeners: Vec<Listener>,
+) -> Result<(), String> {
     listeners.push(Listener::local(&id.socket_name())?);
-    let mut served = served();
     let idle: Vec<usize> = (0..served.len())
         .filter(|&index| !served[index].server.is_busy())
         .collect();
@@ -68,12 +75,15 @@ pub(super) fn serve(id: &Contents, mut listeners: Vec<Listener>) -> Result<(), S
 /// Lets an id serve another job, if this process made it and its hub has closed.
 pub(super) fn reopen(id: &Contents) -> Result<(), String> {
     let is_ours = id.creator == std::process::id() && id.network == Host::this().network;
-    if !is_ours || served().iter().any(|hub| hub.secret == id.secret) {
+    // Held until the hub is listed, or two threads could both try to listen.
+    let mut served = served();
+    if !is_ours || served.iter().any(|hub| hub.secret == id.secret) {
         return Ok(());
     }
     let listen = |&endpoint| Listener::remote(endpoint).map(|(listener, _)| listener);
     let listeners: Result<_, _> = id.endpoints.iter().map(listen).collect();
-    serve(
+    start(
+        &mut served,
         id,
         listeners
             .map_err(|error| format!("cannot use the unique id again ({error}); make a new one"))?,
