@@ -25,6 +25,8 @@ pub fn run(work: impl FnOnce() -> u8) -> crate::Outcome {
         ForkResult::Child => {
             let _ = set_pdeathsig(Signal::SIGKILL);
             let status = work();
+            // Or mpirun takes this exit for a crash, and may kill PE 0 before it has printed.
+            symheap_bootstrap::before_exit();
             // SAFETY: nothing is printed from here on. A stuck thread would hold these open, and
             // whoever reads them would wait.
             unsafe { (libc::close(1), libc::close(2)) };

@@ -159,4 +159,5 @@ fn doctor_and_stress_run_under_srun_and_mpirun() {
     ] {
         assert_eq!(output.stdout.matches(text).count(), 3, "{output}");
     }
+    assert!(!output.stderr.contains("exiting improperly"), "{output}");
 }
