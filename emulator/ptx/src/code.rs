@@ -66,6 +66,13 @@ pub struct Mode {
     pub table: u8,
 }
 
+impl Mode {
+    /// Whether a result is only rounded to the nearest value, as a CPU does.
+    pub fn is_plain(&self) -> bool {
+        self.rounding == Rounding::Nearest && !(self.flush_subnormals || self.saturate || self.relu)
+    }
+}
+
 pub enum Op {
     Compute {
         formula: Formula,

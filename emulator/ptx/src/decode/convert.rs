@@ -50,6 +50,12 @@ impl Decoder<'_> {
         let (count, formula): (usize, Formula) = match (from.is_float(), ty.is_float()) {
             (false, false) if mode.saturate => (1, |a, _, _, m| m.ty.saturate(m.from.integer(a))),
             (false, false) => (1, |a, _, _, m| m.ty.extend(m.from.extend(a))),
+            // The commonest case, where the CPU's own conversion is what it means.
+            (false, true) if ty == Type::F32 && from.bits < 64 && mode.is_plain() => {
+                (1, |a, _, _, m| {
+                    (m.from.extend(a) as i64 as f32).to_bits().into()
+                })
+            }
             (false, true) => (1, |a, _, _, m| write(Real::integer(m.from.integer(a)), m)),
             (true, false) => (1, float_to_integer),
             _ if from.lanes == 2 => (1, |a, _, _, m| pair(a >> m.from.bits, a, 0, m)),

@@ -3,7 +3,7 @@
 
 use super::{Decoded, Decoder};
 use crate::code::{Formula, Mode};
-use crate::float::{Format, Real, Rounding, apply, read};
+use crate::float::{Format, Real, apply, read};
 use crate::types::Type;
 
 pub fn sum(a: u64, b: u64, _: u64, m: &Mode) -> u64 {
@@ -67,7 +67,7 @@ fn from_single(value: f32) -> u64 {
 /// The commonest instructions, where the CPU's own arithmetic is what they mean.
 fn native(mnemonic: &str, mode: &Mode) -> Option<Formula> {
     const DOUBLE: fn(u64) -> f64 = f64::from_bits;
-    if mode.rounding != Rounding::Nearest || mode.flush_subnormals || mode.saturate || mode.relu {
+    if !mode.is_plain() {
         return None;
     }
     Some(match (mnemonic, mode.ty) {

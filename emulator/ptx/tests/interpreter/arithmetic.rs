@@ -157,6 +157,9 @@ fn rounding_in_every_direction() {
             0x3fef_ffff_ffff_ffff,
         ),
         ("div.rp.f64 %d1, 1.0, 3.0", 0x3fd5_5555_5555_5556),
+        ("cvt.rn.f32.s32 %r1, -16777219", 0xcb80_0002),
+        ("cvt.rn.f32.u32 %r1, -1", 0x4f80_0000),
+        ("cvt.rz.f32.u32 %r1, -1", 0x4f7f_ffff),
         ("cvt.rz.f64.u64 %d1, -1", 0x43ef_ffff_ffff_ffff),
     ]);
 }
