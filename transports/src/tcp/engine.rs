@@ -159,7 +159,7 @@ impl Engine {
             self.advance(pe, false);
         }
         let mut events = [EpollEvent::empty(); 16];
-        let ready = self.dialler.epoll.wait(&mut events, EpollTimeout::ZERO);
+        let ready = (self.dialler.sockets.epoll).wait(&mut events, EpollTimeout::ZERO);
         for event in &events[..ready.unwrap_or(0)] {
             worked = true;
             match Token::of(event) {
@@ -202,6 +202,7 @@ impl Engine {
     /// Lets `elapsed` pass: dials again, and gives up on the silent.
     pub fn tick(&mut self, elapsed: Duration) {
         self.acceptor.tick(elapsed);
+        symheap_process::lock(&self.dialler.sockets.splicer).release();
         self.for_each_peer(|peer, dialler| peer.tick(elapsed, dialler));
     }
 

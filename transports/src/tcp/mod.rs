@@ -26,7 +26,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags};
 use serde::{Deserialize, Serialize};
 
 use self::engine::Engine;
@@ -36,7 +35,7 @@ use self::path_test::TEST_LEN;
 use self::peer::Dialler;
 use self::progress::Progress;
 use self::session::{Completions, SessionContext};
-use self::socket::Socket;
+use self::socket::{Socket, SocketSet};
 use crate::shm::{Mappings, ShmLink};
 use crate::{
     BUFFERS, Backing, Connected, Error, Exchange, Needs, Nic, Piece, Registered, Transport,
@@ -77,10 +76,9 @@ impl Transport for Config {
 /// tests its path to one PE of the next host.
 fn connect(exchange: &dyn Exchange, config: Config, needs: &Needs) -> Result<Connected, Error> {
     let (me, links, sink) = (exchange.pe(), needs.links, needs.on_failure.clone());
-    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
-    let epoll = Arc::new(epoll.map_err(|errno| out_of_resources(errno.into()))?);
+    let sockets = SocketSet::new().map_err(|errno| out_of_resources(errno.into()))?;
     let (listener, address) =
-        Socket::listen(config.address, &epoll).map_err(|cause| Error::Failed {
+        Socket::listen(config.address, &sockets).map_err(|cause| Error::Failed {
             operation: format!("listening for tcp on {}", config.address),
             cause: cause.to_string(),
             remedy: "Check that this host has that address, and the limit on open files".into(),
@@ -101,10 +99,10 @@ fn connect(exchange: &dyn Exchange, config: Config, needs: &Needs) -> Result<Con
         me,
         config,
         addresses: records.iter().map(|record| record.address).collect(),
-        epoll: epoll.clone(),
+        sockets: sockets.clone(),
     };
     let engine = Engine::new(listener, dialler, context, names);
-    let progress = Arc::new(Progress::start(engine, epoll, sink).map_err(out_of_resources)?);
+    let progress = Arc::new(Progress::start(engine, sockets, sink).map_err(out_of_resources)?);
     let tcp = Arc::new(TcpNic {
         progress: progress.clone(),
         pieces: Mappings::new(1),

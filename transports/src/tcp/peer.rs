@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::epoll::Epoll;
 use symheap_process::handshake::Hello;
 use symheap_process::secret::{Secret, Tag};
 
@@ -13,7 +12,7 @@ use super::Config;
 use super::acceptor::Member;
 use super::frame::Frame;
 use super::session::{Inbox, Session, SessionContext};
-use super::socket::{Socket, Token};
+use super::socket::{Socket, SocketSet, Token};
 use super::stream::Fault;
 
 /// What it takes to call another PE.
@@ -21,7 +20,7 @@ pub struct Dialler {
     pub me: u32,
     pub config: Config,
     pub addresses: Vec<SocketAddr>,
-    pub epoll: Arc<Epoll>,
+    pub sockets: Arc<SocketSet>,
 }
 
 impl Dialler {
@@ -84,7 +83,7 @@ impl Peer {
     pub fn dial(&mut self, dialler: &Dialler) -> Result<(), Fault> {
         match Socket::dial(
             dialler.addresses[self.pe as usize],
-            &dialler.epoll,
+            &dialler.sockets,
             Token::Peer(self.pe),
         ) {
             Ok(socket) => {

@@ -11,6 +11,7 @@ use nix::sys::epoll::Epoll;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::engine::Engine;
+use super::socket::SocketSet;
 use crate::serving::{Handoff, Service, ServiceThread};
 use crate::{Error, FailureSink};
 
@@ -28,7 +29,7 @@ pub struct Shared {
     /// Whether the thread will come back only for an event or a tick. Changed under the lock.
     asleep: AtomicBool,
     wakeup: EventFd,
-    epoll: Arc<Epoll>,
+    sockets: Arc<SocketSet>,
     sink: FailureSink,
 }
 
@@ -154,7 +155,7 @@ impl Service for Shared {
     }
 
     fn sleep(&self, _: &mut ThreadState) {
-        self.wait(Some(&self.epoll), TICK);
+        self.wait(Some(&self.sockets.epoll), TICK);
     }
 
     fn wake(&self) {
@@ -170,7 +171,11 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn start(engine: Engine, epoll: Arc<Epoll>, sink: FailureSink) -> std::io::Result<Self> {
+    pub fn start(
+        engine: Engine,
+        sockets: Arc<SocketSet>,
+        sink: FailureSink,
+    ) -> std::io::Result<Self> {
         let shared = Arc::new(Shared {
             engine: Mutex::new(engine),
             queueing: AtomicU32::new(0),
@@ -179,7 +184,7 @@ impl Progress {
             handoff: Handoff::default(),
             asleep: AtomicBool::new(false),
             wakeup: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-            epoll,
+            sockets,
             sink,
         });
         let thread = ServiceThread::start("symheap-tcp", shared.clone())?;

@@ -3,18 +3,19 @@
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{
     self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, getsockopt, setsockopt,
     sockopt,
 };
+use nix::{setsockopt_impl, sockopt_impl};
 
-use super::splice;
+use super::splice::{self, Splicer};
 use super::stream::{ByteStream, Fault, IoVec};
 
 const FLAGS: SockFlag = SockFlag::SOCK_NONBLOCK.union(SockFlag::SOCK_CLOEXEC);
@@ -46,9 +47,24 @@ impl Token {
     }
 }
 
+/// What all of a PE's sockets share.
+pub struct SocketSet {
+    pub epoll: Epoll,
+    pub splicer: Mutex<Splicer>,
+}
+
+impl SocketSet {
+    pub fn new() -> nix::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
+            splicer: Mutex::default(),
+        }))
+    }
+}
+
 pub struct Socket {
     fd: OwnedFd,
-    epoll: Arc<Epoll>,
+    set: Arc<SocketSet>,
     watch: (Token, EpollFlags),
     may_splice: bool,
 }
@@ -74,6 +90,8 @@ fn open(address: IpAddr) -> nix::Result<OwnedFd> {
     with_more_descriptors(|| socket::socket(family, SockType::Stream, FLAGS, None))
 }
 
+sockopt_impl!(TcpCork, SetOnly, libc::IPPROTO_TCP, libc::TCP_CORK, bool);
+
 /// Accepted sockets inherit these from the listener.
 fn configure(fd: &OwnedFd) -> nix::Result<()> {
     setsockopt(fd, sockopt::TcpNoDelay, &true)?;
@@ -87,19 +105,19 @@ fn configure(fd: &OwnedFd) -> nix::Result<()> {
 }
 
 impl Socket {
-    fn watched(fd: OwnedFd, epoll: &Arc<Epoll>, token: Token) -> nix::Result<Self> {
+    fn watched(fd: OwnedFd, set: &Arc<SocketSet>, token: Token) -> nix::Result<Self> {
         let flags = EpollFlags::EPOLLIN;
-        epoll.add(&fd, EpollEvent::new(flags, token.encode()))?;
+        set.epoll.add(&fd, EpollEvent::new(flags, token.encode()))?;
         Ok(Self {
             fd,
-            epoll: epoll.clone(),
+            set: set.clone(),
             watch: (token, flags),
             may_splice: true,
         })
     }
 
     /// Listens on a port that the kernel picks.
-    pub fn listen(address: IpAddr, epoll: &Arc<Epoll>) -> std::io::Result<(Self, SocketAddr)> {
+    pub fn listen(address: IpAddr, set: &Arc<SocketSet>) -> std::io::Result<(Self, SocketAddr)> {
         let fd = open(address)?;
         configure(&fd)?;
         let any_port = SockaddrStorage::from(SocketAddr::new(address, 0));
@@ -107,24 +125,21 @@ impl Socket {
         socket::listen(&fd, Backlog::MAXALLOWABLE)?;
         let listener = TcpListener::from(fd);
         let bound = listener.local_addr()?;
-        Ok((
-            Self::watched(listener.into(), epoll, Token::Listener)?,
-            bound,
-        ))
+        Ok((Self::watched(listener.into(), set, Token::Listener)?, bound))
     }
 
     pub fn accept(&self, token: Token) -> nix::Result<Self> {
         let fd = with_more_descriptors(|| socket::accept4(self.fd.as_raw_fd(), FLAGS))?;
         // SAFETY: accept4 has just made this descriptor.
-        Self::watched(unsafe { OwnedFd::from_raw_fd(fd) }, &self.epoll, token)
+        Self::watched(unsafe { OwnedFd::from_raw_fd(fd) }, &self.set, token)
     }
 
     /// Starts to connect. A failure that comes later is the error of the first read.
-    pub fn dial(to: SocketAddr, epoll: &Arc<Epoll>, token: Token) -> nix::Result<Self> {
+    pub fn dial(to: SocketAddr, set: &Arc<SocketSet>, token: Token) -> nix::Result<Self> {
         let fd = open(to.ip())?;
         configure(&fd)?;
         match socket::connect(fd.as_raw_fd(), &SockaddrStorage::from(to)) {
-            Ok(()) | Err(Errno::EINPROGRESS | Errno::EINTR) => Self::watched(fd, epoll, token),
+            Ok(()) | Err(Errno::EINPROGRESS | Errno::EINTR) => Self::watched(fd, set, token),
             Err(errno) => Err(errno),
         }
     }
@@ -136,7 +151,7 @@ impl Socket {
         flags.set(EpollFlags::EPOLLOUT, writable);
         if self.watch != (token, flags) {
             let mut event = EpollEvent::new(flags, token.encode());
-            (self.epoll.modify(&self.fd, &mut event)).map_err(Fault::Os)?;
+            (self.set.epoll.modify(&self.fd, &mut event)).map_err(Fault::Os)?;
             self.watch = (token, flags);
         }
         Ok(())
@@ -178,14 +193,50 @@ fn bytes_moved(result: isize) -> Result<usize, Fault> {
 }
 
 impl Socket {
+    fn first_to_splice(&self, spans: &[IoVec]) -> Option<usize> {
+        let mut lent = (1..spans.len()).step_by(2);
+        lent.find(|&index| spans[index].len >= splice::LEAST_BYTES && self.may_splice)
+    }
+
+    /// Splices the large payloads, and copies what is between them.
+    ///
     /// # Safety
     /// The spans must be readable.
-    unsafe fn copy_out(&self, spans: &[IoVec], flags: libc::c_int) -> Result<usize, Fault> {
+    unsafe fn splice_out(&mut self, mut spans: &[IoVec]) -> Result<usize, Fault> {
+        let mut sent = 0;
+        // SAFETY: the caller vouches for the spans.
+        unsafe {
+            while let Some(large) = self.first_to_splice(spans) {
+                let (head, rest) = spans.split_at(large);
+                let copied = self.copy_out(head)?;
+                sent += copied;
+                if copied < head.iter().map(|span| span.len).sum() {
+                    return Ok(sent);
+                }
+                spans = rest;
+                match symheap_process::lock(&self.set.splicer).send(self.fd.as_fd(), rest[0]) {
+                    Ok(taken) if taken < rest[0].len => return Ok(sent + taken),
+                    Ok(taken) => (sent, spans) = (sent + taken, &rest[1..]),
+                    Err(errno) => {
+                        symheap_log::debug!(
+                            "tcp copies large payloads, since splicing gave {errno}"
+                        );
+                        self.may_splice = false;
+                    }
+                }
+            }
+            Ok(sent + self.copy_out(spans)?)
+        }
+    }
+
+    /// # Safety
+    /// The spans must be readable.
+    unsafe fn copy_out(&self, spans: &[IoVec]) -> Result<usize, Fault> {
         if spans.iter().all(|span| span.len == 0) {
             return Ok(0);
         }
         // A C program does not ignore SIGPIPE.
-        let (fd, flags) = (self.fd.as_raw_fd(), flags | libc::MSG_NOSIGNAL);
+        let (fd, flags) = (self.fd.as_raw_fd(), libc::MSG_NOSIGNAL);
         // SAFETY: the caller vouches for the spans.
         bytes_moved(unsafe {
             match spans {
@@ -197,34 +248,17 @@ impl Socket {
 }
 
 impl ByteStream for Socket {
-    unsafe fn send(&mut self, mut spans: &[IoVec]) -> Result<usize, Fault> {
-        let mut sent = 0;
+    unsafe fn send(&mut self, spans: &[IoVec]) -> Result<usize, Fault> {
         // SAFETY: the caller vouches for the spans.
         unsafe {
-            while self.may_splice
-                && let Some(large) = (1..spans.len())
-                    .step_by(2)
-                    .find(|&lent| spans[lent].len >= splice::LEAST_BYTES)
-            {
-                let (head, rest) = spans.split_at(large);
-                let copied = self.copy_out(head, libc::MSG_MORE)?;
-                sent += copied;
-                if copied < head.iter().map(|span| span.len).sum() {
-                    return Ok(sent);
-                }
-                spans = rest;
-                match splice::send(self.fd.as_fd(), rest[0]) {
-                    Ok(taken) if taken < rest[0].len => return Ok(sent + taken),
-                    Ok(taken) => (sent, spans) = (sent + taken, &rest[1..]),
-                    Err(errno) => {
-                        symheap_log::debug!(
-                            "tcp copies large payloads, since splicing gave {errno}"
-                        );
-                        self.may_splice = false;
-                    }
-                }
+            if self.first_to_splice(spans).is_none() {
+                return self.copy_out(spans);
             }
-            Ok(sent + self.copy_out(spans, 0)?)
+            // The kernel splices 16 pages at a time. Uncorked, each such run ends in a short packet.
+            _ = setsockopt(&self.fd, TcpCork, &true);
+            let sent = self.splice_out(spans);
+            _ = setsockopt(&self.fd, TcpCork, &false);
+            sent
         }
     }
 
@@ -247,7 +281,7 @@ impl ByteStream for Socket {
 impl Drop for Socket {
     /// Closing is not enough: a forked child may hold the descriptor too.
     fn drop(&mut self) {
-        let _ = self.epoll.delete(self.fd.as_fd());
+        let _ = self.set.epoll.delete(self.fd.as_fd());
         let _ = socket::shutdown(self.fd.as_raw_fd(), socket::Shutdown::Both);
     }
 }
@@ -257,8 +291,6 @@ mod tests {
     use std::io::Read;
     use std::net::TcpStream;
 
-    use nix::sys::epoll::EpollCreateFlags;
-
     use super::*;
 
     /// An outbox reuses its buffer at once, however long that has grown.
@@ -267,9 +299,9 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         near.set_nonblocking(true).unwrap();
-        let epoll = Arc::new(Epoll::new(EpollCreateFlags::empty()).unwrap());
-        let mut near = Socket::watched(near.into(), &epoll, Token::Peer(0)).unwrap();
-        let mut buffer = vec![1; 2 * splice::LEAST_BYTES];
+        let set = SocketSet::new().unwrap();
+        let mut near = Socket::watched(near.into(), &set, Token::Peer(0)).unwrap();
+        let mut buffer = vec![1; 1 << 20];
         let sent = near.write(&buffer).unwrap();
         std::hint::black_box(&mut buffer).fill(2);
         let far = &mut listener.accept().unwrap().0;

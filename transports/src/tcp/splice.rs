@@ -3,7 +3,7 @@
 //! The kernel reads the pages until the peer has the bytes. That is allowed: a request's memory
 //! is the link's until its reply has come.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::null_mut;
 
 use nix::errno::Errno;
@@ -15,74 +15,120 @@ use nix::unistd::pipe2;
 
 use super::stream::IoVec;
 
-/// Below this, making the pipe and pinning the pages cost as much as copying.
-pub const LEAST_BYTES: usize = 512 << 10;
-/// The most that an ordinary user's pipe may hold, by default.
-const PIPE_BYTES: i32 = 1 << 20;
+/// Below this, pinning the pages and the further system calls cost as much as copying.
+pub const LEAST_BYTES: usize = 128 << 10;
+/// A larger pipe is hardly faster, and all of a user's pipes may hold only 64 MiB by default.
+const PIPE_BYTES: i32 = 256 << 10;
 
-/// Returns how many bytes the socket took. An error means that none were sent, and that the caller
-/// should copy: containers may forbid these calls, and the copy will meet any fault of the socket.
-///
-/// # Safety
-/// `span` must be readable.
-pub unsafe fn send(socket: BorrowedFd<'_>, mut span: IoVec) -> nix::Result<usize> {
-    if poll(
-        &mut [PollFd::new(socket, PollFlags::POLLOUT)],
-        PollTimeout::ZERO,
-    ) == Ok(0)
-    {
-        return Ok(0);
+/// Keeps an empty pipe between payloads, since making one costs as much as copying 100 KiB.
+#[derive(Default)]
+pub struct Splicer(Option<Pipe>);
+
+struct Pipe {
+    outlet: OwnedFd,
+    inlet: OwnedFd,
+}
+
+impl Pipe {
+    fn new() -> nix::Result<Self> {
+        let _reserved = symheap_process::stdio::reserve();
+        let (outlet, inlet) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES))?;
+        Ok(Self { outlet, inlet })
     }
-    // A new pipe each time, so that what the socket leaves in it is simply dropped.
-    let (outlet, inlet) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
-    fcntl(&inlet, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES))?;
-    let pass_on = |span: &IoVec| {
-        let (from, to, flags) = (
-            outlet.as_raw_fd(),
-            socket.as_raw_fd(),
-            libc::SPLICE_F_NONBLOCK,
-        );
+
+    /// Returns how many bytes the pipe took, and how many of those the socket did.
+    ///
+    /// # Safety
+    /// `span` must be readable.
+    unsafe fn pass_on(&self, socket: BorrowedFd<'_>, span: &IoVec) -> nix::Result<(usize, usize)> {
+        let (inlet, outlet) = (self.inlet.as_raw_fd(), self.outlet.as_raw_fd());
+        let flags = libc::SPLICE_F_NONBLOCK;
         // SAFETY: a span is laid out as an iovec, the caller vouches for it, and it is only read.
-        let lent =
-            unsafe { libc::vmsplice(inlet.as_raw_fd(), std::ptr::from_ref(span).cast(), 1, flags) };
+        let lent = unsafe { libc::vmsplice(inlet, std::ptr::from_ref(span).cast(), 1, flags) };
         let lent = Errno::result(lent)? as usize;
+        let socket = socket.as_raw_fd();
         // SAFETY: the call is given no pointers.
-        let taken = unsafe { libc::splice(from, null_mut(), to, null_mut(), lent, flags) };
+        let taken = unsafe { libc::splice(outlet, null_mut(), socket, null_mut(), lent, flags) };
         match Errno::result(taken) {
             Err(Errno::EAGAIN | Errno::EINTR) => Ok((lent, 0)),
             taken => Ok((lent, taken? as usize)),
         }
-    };
-    without_sigpipe(|| {
-        let mut total = 0;
-        loop {
-            let (lent, taken) = match pass_on(&span) {
-                Err(_) if total > 0 => return Ok(total),
-                outcome => outcome?,
-            };
-            total += taken;
-            span.advance(taken);
-            if taken < lent || span.len == 0 {
-                return Ok(total);
-            }
-        }
-    })
+    }
 }
 
-/// splice has no `MSG_NOSIGNAL`, and a C program does not ignore SIGPIPE.
-fn without_sigpipe<T>(work: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
-    let sigpipe = SigSet::from(Signal::SIGPIPE);
-    let before = sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let outcome = work();
-    let at_once = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
-    // SAFETY: both pointers are to locals. It takes the signal, if there was one.
-    unsafe { libc::sigtimedwait(sigpipe.as_ref(), null_mut(), &at_once) };
-    // It fails only for a bad argument.
-    let _ = before.thread_set_mask();
-    outcome
+impl Splicer {
+    /// Returns how many bytes the socket took. An error means that none were sent, and that the
+    /// caller should copy: containers may forbid these calls, and the copy will meet any fault of
+    /// the socket.
+    ///
+    /// # Safety
+    /// `span` must be readable.
+    pub unsafe fn send(&mut self, socket: BorrowedFd<'_>, mut span: IoVec) -> nix::Result<usize> {
+        let is_full = || {
+            poll(
+                &mut [PollFd::new(socket, PollFlags::POLLOUT)],
+                PollTimeout::ZERO,
+            ) == Ok(0)
+        };
+        // What a full socket leaves in the pipe is dropped with it.
+        let pipe = match self.0.take() {
+            Some(pipe) => pipe,
+            None if is_full() => return Ok(0),
+            None => Pipe::new()?,
+        };
+        let _blocked = BlockedSigpipe::new()?;
+        let mut total = 0;
+        while span.len > 0 {
+            // SAFETY: the caller vouches for the span.
+            let outcome = unsafe { pipe.pass_on(socket, &span) };
+            let (lent, taken) = outcome.unwrap_or((1, 0));
+            total += taken;
+            span.advance(taken);
+            if taken < lent {
+                BlockedSigpipe::discard();
+                return if total > 0 {
+                    Ok(total)
+                } else {
+                    outcome.map(|_| 0)
+                };
+            }
+        }
+        self.0 = Some(pipe);
+        Ok(total)
+    }
+
+    /// Closes the pipe, so that an idle PE holds none.
+    pub fn release(&mut self) {
+        self.0 = None;
+    }
+}
+
+/// splice has no `MSG_NOSIGNAL`, and a C program does not ignore SIGPIPE. It holds the earlier mask.
+struct BlockedSigpipe(SigSet);
+
+impl BlockedSigpipe {
+    fn new() -> nix::Result<Self> {
+        let sigpipe = SigSet::from(Signal::SIGPIPE);
+        sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK).map(Self)
+    }
+
+    /// Takes the signal, if there was one.
+    fn discard() {
+        let at_once = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: both pointers are to locals.
+        unsafe { libc::sigtimedwait(SigSet::from(Signal::SIGPIPE).as_ref(), null_mut(), &at_once) };
+    }
+}
+
+impl Drop for BlockedSigpipe {
+    fn drop(&mut self) {
+        // It fails only for a bad argument.
+        let _ = self.0.thread_set_mask();
+    }
 }
 
 #[cfg(test)]
@@ -107,9 +153,10 @@ mod tests {
             .map(|index| (index % 251) as u8)
             .collect();
         let (mut rest, mut received) = (&payload[1..], Vec::new());
+        let mut splicer = Splicer::default();
         while !rest.is_empty() {
             // SAFETY: the span is a slice.
-            let taken = unsafe { send(near.as_fd(), IoVec::of(rest)) }.unwrap();
+            let taken = unsafe { splicer.send(near.as_fd(), IoVec::of(rest)) }.unwrap();
             (&mut far)
                 .take(taken as u64)
                 .read_to_end(&mut received)
@@ -127,7 +174,7 @@ mod tests {
         let sigpipe = SigSet::from(Signal::SIGPIPE);
         sigpipe.thread_block().unwrap();
         // SAFETY: the span is a slice.
-        let sent = unsafe { send(near.as_fd(), IoVec::of(&[7; 4096])) };
+        let sent = unsafe { Splicer::default().send(near.as_fd(), IoVec::of(&[7; 4096])) };
         assert_eq!(sent, Err(Errno::EPIPE));
         let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
         assert!(status.contains("SigPnd:\t0000000000000000"), "{status}");
