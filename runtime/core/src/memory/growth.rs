@@ -10,8 +10,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::MutexGuard;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, MutexGuard};
 
 use super::allocator::GRAIN;
 use super::{Allocator, Capacity, Heap, Memory, Refusal};
@@ -23,6 +23,10 @@ use symheap_process::lock;
 /// A heap grows by half of what it has, within these bounds, or by more if one block needs that.
 const STEP: (u64, u64) = (8 << 20, 512 << 20);
 
+/// The C library starts a large block 16 bytes into a page. AMD's processors copy slowly to there from
+/// a page's start, where every block of the host heap would lie while all are whole pages long.
+const HOST_START: u64 = 512;
+
 /// Which of a heap's offsets are in use.
 pub(crate) struct Space {
     pub allocator: Allocator,
@@ -31,6 +35,8 @@ pub(crate) struct Space {
     pub(super) unit: u64,
     /// Whether one block may lie in two pieces.
     joins_pieces: bool,
+    /// Where blocks may start.
+    start: u64,
     /// Where the last piece ends.
     end: u64,
     /// The offset and length of each symmetric buffer.
@@ -38,20 +44,30 @@ pub(crate) struct Space {
 }
 
 impl Space {
-    pub(super) fn new(capacity: Capacity, unit: u64, joins_pieces: bool) -> Mutex<Self> {
-        Mutex::new(Self {
+    pub(super) fn new(capacity: Capacity, unit: u64, joins_pieces: bool) -> Self {
+        Self {
             allocator: Allocator::default(),
             capacity,
             unit,
             joins_pieces,
+            start: 0,
             end: 0,
             buffers: BTreeMap::new(),
-        })
+        }
+    }
+
+    pub(super) fn of_host_heap(capacity: Capacity, unit: u64) -> Self {
+        // A size that the user has set can be filled to its last byte.
+        let skips = !capacity.is_from_setting();
+        Self {
+            start: if skips { HOST_START } else { 0 },
+            ..Self::new(capacity, unit, true)
+        }
     }
 
     /// Where the free space at the heap's end starts.
     pub fn tail(&self) -> u64 {
-        self.allocator.free_before(self.end)
+        self.allocator.free_before(self.end).max(self.start)
     }
 
     /// Whether a block that ends here could go on into the next piece.
@@ -81,8 +97,8 @@ impl Space {
         if needed > ceiling {
             let ungrown = ceiling.saturating_sub(self.end);
             let free = self.allocator.free_bytes() + ungrown;
-            let largest =
-                (self.allocator.largest_free_block()).max(self.end - self.tail() + ungrown);
+            let largest = (self.allocator.largest_free_block())
+                .max((self.end + ungrown).saturating_sub(self.tail()));
             let buffers = match self.buffer_bytes() {
                 0 => String::new(),
                 bytes => format!("symmetric buffers take {}, ", format_size(bytes)),
@@ -120,7 +136,8 @@ impl Space {
     fn take(&mut self, piece: Range<u64>) -> u64 {
         let len = piece.end.min(self.ceiling());
         let gap = if len == self.ceiling() { 0 } else { self.gap() };
-        self.allocator.extend(piece.start..len - gap);
+        self.allocator
+            .extend(piece.start.max(self.start)..len - gap);
         self.end = piece.end;
         len
     }
@@ -213,8 +230,6 @@ mod tests {
         settings.heap_size = limit;
         let capacity = Capacity::in_gpu_memory(&settings, Capacity::of_addresses(1), 80 << 30);
         Space::new(capacity, 2 * MIB, joins_pieces)
-            .into_inner()
-            .unwrap()
     }
 
     /// The block's offset, and the piece that it took, if any.
@@ -235,6 +250,17 @@ mod tests {
                 assert_eq!(allocate(&mut space, 7 * MIB).unwrap().0, block * 7 * MIB);
             }
             assert_eq!(allocate(&mut space, 1), None);
+        }
+    }
+
+    #[test]
+    fn host_blocks_avoid_the_start_of_a_page_unless_that_costs_a_set_limit_room() {
+        for (limit, start) in [(None, HOST_START), (Some(16 * MIB), 0)] {
+            let mut space = Space::of_host_heap(space(limit, true).capacity, 2 * MIB);
+            for block in 0..2 {
+                let (offset, _) = allocate(&mut space, 8 * MIB).unwrap();
+                assert_eq!(offset, start + block * 8 * MIB);
+            }
         }
     }
 

@@ -232,7 +232,7 @@ impl Memory {
         // CUDA refuses a copy that spans two ranges of pinned memory.
         let joins_pieces = on_gpu;
         let gpu = GpuMemory {
-            space: Space::new(layout.capacity, layout.unit, joins_pieces),
+            space: Space::new(layout.capacity, layout.unit, joins_pieces).into(),
             registration,
             sharing,
             locks_atomics,

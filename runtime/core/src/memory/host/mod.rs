@@ -149,7 +149,7 @@ impl Memory {
             host: HostMemory {
                 constants: statics.constants,
                 other_executable_pes,
-                space: Space::new(capacity, HEAP_ALIGN, true),
+                space: Space::of_host_heap(capacity, HEAP_ALIGN).into(),
                 capacity,
                 is_one_host,
                 fabric,
