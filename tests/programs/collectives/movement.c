@@ -3,7 +3,8 @@
 #include "check.h"
 
 enum { MOST = 70011, MOST_PES = 8, GUARD = 0xA5A5, ROOM = 2 * MOST * MOST_PES + 1 };
-static const size_t counts[] = {0, 1, 3, 245, 1025, 22001, MOST};
+static const size_t counts[] = {0, 1, 3, 245, 1025, 6001, 22001, MOST};
+static const int constants[MOST] = {7, [MOST / 2] = 8, [MOST - 1] = 9};
 
 static int static_source[ROOM], static_dest[ROOM];
 static long pSync[SHMEM_SYNC_SIZE];
@@ -86,6 +87,14 @@ static void on_active_set(int start, int log_stride, int n, size_t count)
     for (size_t i = 0; i < LENGTH(pSync); i++) CHECK(pSync[i] == SHMEM_SYNC_VALUE);
 }
 
+/* Peers cannot reach a constant. */
+static void from_constants(int n)
+{
+    prepare(0, 0, MOST);
+    shmem_int_broadcast(SHMEM_TEAM_WORLD, dest, constants, MOST, n / 2);
+    CHECK(memcmp(dest, constants, sizeof constants) == 0 && dest[MOST] == GUARD);
+}
+
 /* A barrier completes puts, and holds everyone until the last PE arrives. */
 static void barriers(int me, int n)
 {
@@ -122,9 +131,13 @@ int main(void)
         on_active_set(0, 1, (n + 1) / 2, counts[c]);
         on_active_set(1, 0, n - 1, counts[c]);
     }
-    source = static_source, dest = static_dest, stamp = 0;
+    from_constants(n);
+    /* Static data takes another path than messages do, so they could overtake it. */
+    dest = static_dest, stamp = 0;
+    on_team(SHMEM_TEAM_WORLD, 22001);
+    source = static_source;
     on_team(SHMEM_TEAM_WORLD, 3);
-    on_team(SHMEM_TEAM_WORLD, 5000);
+    on_team(SHMEM_TEAM_WORLD, 22001);
     shmem_finalize();
     return 0;
 }

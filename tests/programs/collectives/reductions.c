@@ -7,7 +7,7 @@
 enum { MOST = 70001 };
 static int me, n;
 static void *source, *dest;
-static double static_data[5000];
+static double static_data[20000];
 
 #define AND(a, b) ((a) & (b))
 #define OR(a, b) ((a) | (b))

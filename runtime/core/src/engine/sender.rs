@@ -55,6 +55,8 @@ struct Peer {
     unsignalled: u32,
     /// Whether this peer is in `Sender::to_signal`.
     listed: bool,
+    /// See [`Sender::signal_next_post`].
+    signals_next: bool,
 }
 
 /// Why [`Sender::submit`] took nothing.
@@ -103,6 +105,7 @@ impl Sender {
             in_flight: 0,
             unsignalled: 0,
             listed: false,
+            signals_next: false,
         };
         let chains = OPEN_CHAINS.min(n_pes as usize);
         Self {
@@ -271,6 +274,11 @@ impl Sender {
         self.post(peer, true)
     }
 
+    /// Makes the next post of `peer`'s chain ask for a completion, which saves a later mark a request.
+    pub fn signal_next_post(&mut self, peer: u32) {
+        self.peers[peer as usize].signals_next = true;
+    }
+
     /// Posts everything, and returns a mark that is passed once all of it is complete.
     pub fn mark(&mut self) -> Result<Mark, Error> {
         self.close_chains(true)?;
@@ -377,7 +385,8 @@ impl Sender {
         self.in_flight += len as u64;
         state.in_flight += len as u32;
         state.unsignalled += len as u32;
-        if signalled || state.unsignalled >= self.signal_every {
+        if signalled || state.signals_next || state.unsignalled >= self.signal_every {
+            state.signals_next = false;
             let (epoch, covered) = (
                 self.current % EPOCHS,
                 std::mem::take(&mut state.unsignalled),

@@ -4,6 +4,7 @@ mod atomics;
 mod constants;
 mod deferred;
 mod host_memory;
+mod notify;
 mod ordering;
 mod route;
 mod strided;

@@ -3,13 +3,13 @@
 //! Each call checks its arguments and then takes one of three paths: this CPU's loads and stores,
 //! a CUDA copy to mapped GPU memory, or a fabric. The `_at` forms take checked arguments.
 
-use symheap_transports::{Atomic, AtomicOp, Operation, Width, cpu};
+use symheap_transports::cpu;
 
 use super::route::Route;
 use super::{Rma, Strided};
 use crate::job::{Call, Result, trace};
 use crate::memory::Place;
-use crate::net::{Buffer, Mode};
+use crate::net::Mode;
 
 impl Rma {
     /// `pe`'s copy of a range of the host heap, if plain loads and stores are all that it needs.
@@ -324,55 +324,5 @@ impl Rma {
             }
         }
         Ok(())
-    }
-
-    /// For collectives: copies `data` (to, from, length), and then changes the word `flag` from `old`
-    /// to `new`, behind one doorbell. No later quiet waits for it, since the peer's answer shows
-    /// that it has arrived.
-    ///
-    /// # Safety
-    /// `pe` must exist, and all places must lie in the host heap's internal area. The source must
-    /// not change before that answer.
-    pub(crate) unsafe fn notify_at(
-        &self,
-        call: Call,
-        pe: u32,
-        data: Option<(Place<'_>, Place<'_>, u64)>,
-        flag: Place<'_>,
-        old: u64,
-        new: u64,
-    ) -> Result<()> {
-        let (to, from, len) = data.unwrap_or((flag, flag, 0));
-        // SAFETY: the caller vouches for the places.
-        unsafe {
-            if let Some((to, flag)) = to.for_cpu(pe).zip(flag.for_cpu(pe)) {
-                cpu::copy(to, from.address(), len as usize);
-                cpu::store(flag, new, 8);
-                return Ok(());
-            }
-            let (fabric, to) = to.on_net();
-            // A NIC keeps an atomic behind a write at no cost, but not always a second write.
-            let update = match fabric.properties.atomics {
-                true => Operation::Atomic {
-                    atomic: Atomic {
-                        op: AtomicOp::Add,
-                        width: Width::Bits64,
-                        operand: new.wrapping_sub(old),
-                        compare: 0,
-                    },
-                    result: None,
-                },
-                false => Operation::Store { value: new, len: 8 },
-            };
-            let source = Buffer {
-                address: from.address(),
-                region: Some(from.on_net().1.region),
-                gpu: None,
-            };
-            let then = Some((update, flag.on_net().1));
-            fabric.issue_untracked(|queue| {
-                queue.write(call, pe, to, source, len, then, Mode::NonBlocking)
-            })
-        }
     }
 }

@@ -229,15 +229,15 @@ impl<'a> CollectiveCall<'a> {
     }
 
     /// `place`, if `len` bytes there are better moved by puts and gets than by messages. Messages
-    /// copy the data twice more. Puts and gets take one more exchange between mapped PEs, and three
-    /// to five more trips over a network.
+    /// copy the data twice more. Puts and gets take one more exchange between mapped PEs, and two
+    /// to four more trips over a network.
     #[inline]
     pub(super) fn direct(&self, place: Option<Place<'a>>, len: usize) -> Option<Place<'a>> {
         let size = self.members.size as usize;
         let place = place.filter(|_| len > 4096.max(256 * size))?;
         let rounds = size.ilog2().max(1) as usize;
         let is_mapped = place.region.id == RegionId::HOST_HEAP && self.is_all_mapped();
-        (is_mapped || len > 4 * self.payload() / rounds).then_some(place)
+        (is_mapped || len > 2 * self.payload() / rounds).then_some(place)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Every collective opens with an [`exchange`] of messages, which compares what the members ask
 //! for, and carries the data too unless there is much. More data then moves by puts and gets
-//! between the members' own arrays, and a second exchange closes the call.
+//! between the members' own arrays, and more messages say when it has arrived.
 
 mod accumulator;
 mod area;

@@ -5,12 +5,12 @@ use std::ops::Range;
 use symheap_kernels::layout::{Command, CommandKind};
 
 use super::buffer::with_buffer;
+use super::transfer::Put;
 use super::{CollectiveCall, Group, Kind, Signature, overlap, pieces};
 use crate::collective::Collectives;
 use crate::job::trace;
 use crate::job::{Call, Result};
 use crate::memory::{Place, RegionId};
-use crate::net::Mode;
 use crate::rma::Strided;
 
 impl Collectives {
@@ -68,17 +68,16 @@ impl Collectives {
         }
         let to = collective.array(dest, len)?;
         let from = collective.source(source, if is_root { len } else { 0 })?;
-        // Between two members it is one get, which beats messages at half the usual length.
-        let weight = len << u32::from(members == 2 && len > collective.payload());
-        if collective.direct(to, weight).is_some() && !self.memory.is_constant(source, len as u64) {
-            if is_root && from.is_none() {
-                // The others fetch from the root, so it has to be symmetric there.
-                self.memory.locate(call, source, len as u64)?;
-            }
+        if collective.direct(to, len).is_some() {
             if is_root && dest != source {
                 self.check_apart(call, (dest, len), (source, len))?;
             }
-            collective.spread(signature(to), dest, from, len, root as u32, writes_dest)
+            let put = Put {
+                to: dest,
+                from: source,
+                len,
+            };
+            collective.spread(signature(to), put, from, root as u32, writes_dest)
         } else {
             let (from, into) = match is_root {
                 true => (source, None),
@@ -264,33 +263,27 @@ impl Collectives {
         }
         collective.open(signature(to))?;
         let dest = dest + (me * len) as u64 * dest_stride as u64;
+        let block = |index: u32| source + u64::from(index) * len as u64 * source_stride as u64;
+        if !strided {
+            return collective.put_to_all(
+                |_| true,
+                |index| Put {
+                    to: dest,
+                    from: block(index),
+                    len,
+                },
+            );
+        }
+        let every = |stride: isize, address| Strided {
+            address,
+            stride: stride as i64,
+        };
         collective.transfer(|members| {
             members.staggered().try_for_each(|index| {
-                let source = source + u64::from(index) * len as u64 * source_stride as u64;
+                let (to, from) = (every(dest_stride, dest), every(source_stride, block(index)));
                 let pe = members.pe(index) as i32;
                 // SAFETY: both arrays were checked above, and `transfer` ends with a quiet.
-                unsafe {
-                    match strided {
-                        false => {
-                            self.rma
-                                .put(call, dest, source, len as u64, pe, Mode::NonBlocking)
-                        }
-                        true => self.rma.put_strided(
-                            call,
-                            Strided {
-                                address: dest,
-                                stride: dest_stride as i64,
-                            },
-                            Strided {
-                                address: source,
-                                stride: source_stride as i64,
-                            },
-                            count as u64,
-                            size as u64,
-                            pe,
-                        ),
-                    }
-                }
+                unsafe { (self.rma).put_strided(call, to, from, count as u64, size as u64, pe) }
             })
         })
     }
@@ -365,88 +358,62 @@ impl<'a> CollectiveCall<'a> {
             source
         };
         self.open(signature(to))?;
-        let Self { parts, call, .. } = *self;
-        self.transfer(|members| {
-            members
-                .staggered()
-                .filter(|&index| !part.is_empty() && (index != me || source != own))
-                .try_for_each(|index| {
-                    // SAFETY: the caller has checked both arrays, and `transfer` ends with a quiet.
-                    unsafe {
-                        parts.rma.put(
-                            call,
-                            own,
-                            source,
-                            part.len() as u64,
-                            members.pe(index) as i32,
-                            Mode::NonBlocking,
-                        )
-                    }
-                })
-        })
+        self.put_to_all(
+            |index| start_of(index) < start_of(index + 1),
+            |_| Put {
+                to: own,
+                from: source,
+                len: part.len(),
+            },
+        )
     }
 
-    /// A large broadcast. Each other member fetches one share from the root and the rest from the
-    /// shares' holders, so that no link carries the data more than once.
+    /// A large broadcast. `source` is the place of the root's array, if that has one.
     fn spread(
         &mut self,
         signature: Signature,
-        dest: u64,
-        from: Option<Place<'_>>,
-        len: usize,
+        all: Put,
+        source: Option<Place<'_>>,
         root: u32,
         writes_dest: bool,
     ) -> Result<()> {
-        let Self { parts, call, .. } = *self;
         let (me, size) = (self.members.my_index, self.members.size);
-        // Only the root need have a source, so it tells the others where that is. And if all map
-        // each other, they copy straight from there.
-        const ALL_MAPPED: u64 = 1 << 63;
-        let maps_all = self.is_all_mapped();
-        let offer = if me == root {
-            Signature::place(from)
-        } else {
-            !ALL_MAPPED
+        // Only the root need have a source, so it tells the others where that is.
+        let offer = match me == root {
+            true => Signature::place(source),
+            false => !0,
         };
-        let agreed = self.common_bits(signature, offer | if maps_all { ALL_MAPPED } else { 0 })?;
-        let from = Signature::place_from(agreed & !ALL_MAPPED);
-        let from = from.and_then(|(id, offset)| Some(parts.memory.regions.get(id)?.at(offset)));
-        let from = from.ok_or_else(|| {
-            let detail = "the root's source is static data that this PE's executable lacks";
-            parts.job.fail(parts.job.invalid(call, detail))
-        })?;
-        let source = from.address();
-        let fetch = |array: u64, part: Range<usize>, pe: u32| {
-            let start = part.start as u64;
-            // SAFETY: the caller has checked `dest`, and `transfer` ends with a quiet.
-            unsafe {
-                parts.rma.get(
-                    call,
-                    dest + start,
-                    array + start,
-                    part.len() as u64,
-                    pe as i32,
-                    Mode::NonBlocking,
-                )
-            }
-        };
-        let direct =
-            size <= 2 || (agreed & ALL_MAPPED != 0 && from.region.id == RegionId::HOST_HEAP);
-        let share_of = |index: u32| share(len, size - 1, index - u32::from(index > root));
-        self.transfer(|members| match () {
-            () if !writes_dest || (me == root && dest == source) => Ok(()),
-            () if direct || me == root => fetch(source, 0..len, members.pe(root)),
-            () => fetch(source, share_of(me), members.pe(root)),
-        })?;
-        if direct {
-            return Ok(());
+        let source = Signature::place_from(self.common_bits(signature, offer)?);
+        if let Some((RegionId::HOST_HEAP, offset)) = source
+            && self.is_all_mapped()
+        {
+            let source = self.parts.memory.regions.host_heap.at(offset);
+            let from = source
+                .mapped(self.members.pe(root))
+                .expect("all are mapped");
+            self.copy(all.to, from, if writes_dest { all.len } else { 0 })?;
+            return self.sync();
         }
-        self.transfer(|members| {
-            let mut holders = members.staggered().filter(|&index| {
-                me != root && index != root && index != me && !share_of(index).is_empty()
+        // The root gives each other member one share, which that passes on. So no link carries the
+        // data more than once.
+        let share_of = |index: u32| share(all.len, size - 1, index - u32::from(index > root));
+        let has_share = |index| index != root && !share_of(index).is_empty();
+        let put = |from: u64, share: Range<usize>| Put {
+            to: all.to + share.start as u64,
+            from: from + share.start as u64,
+            len: share.len(),
+        };
+        if me == root {
+            return self.deliver(|index| match index == root {
+                true => writes_dest.then_some(all),
+                false => has_share(index).then(|| put(all.from, share_of(index))),
             });
-            holders.try_for_each(|index| fetch(dest, share_of(index), members.pe(index)))
-        })
+        }
+        if has_share(me) {
+            self.accept(|index| index == root)?;
+            self.deliver(|index| (index != root).then(|| put(all.to, share_of(me))))?;
+        }
+        self.accept(has_share)
     }
 }
 

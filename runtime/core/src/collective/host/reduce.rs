@@ -11,6 +11,7 @@ use super::buffer::with_buffer;
 use super::element::Combine;
 use super::movement::share;
 use super::schedule::Ranks;
+use super::transfer::Put;
 use super::{CollectiveCall, Element, Group, Kind, Signature, overlap, pieces};
 use crate::collective::Collectives;
 use crate::job::trace;
@@ -178,30 +179,17 @@ impl CollectiveCall<'_> {
     /// Each member reduces one share of the array and puts it in every `dest`. Nobody else touches
     /// that share on any PE, so this works in place.
     fn reduce_share(&self, operands: &Operands<'_>, dest: u64, len: usize) -> Result<()> {
-        let Self { parts, call, .. } = *self;
-        let mine = share(len, self.members.size, self.members.my_index);
-        let dest = dest + mine.start as u64;
-        self.fold(operands, mine.clone(), |offset, result| {
-            self.write(dest + offset as u64, result)
+        let share_of = |index| share(len, self.members.size, index);
+        let mine = share_of(self.members.my_index);
+        let (to, len) = (dest + mine.start as u64, mine.len());
+        self.fold(operands, mine, |offset, result| {
+            self.write(to + offset as u64, result)
         })?;
-        self.transfer(|members| {
-            members
-                .staggered()
-                .filter(|&index| index != members.my_index && !mine.is_empty())
-                .try_for_each(|index| {
-                    // SAFETY: the caller has checked `dest`, and `transfer` ends with a quiet.
-                    unsafe {
-                        parts.rma.put(
-                            call,
-                            dest,
-                            dest,
-                            mine.len() as u64,
-                            members.pe(index) as i32,
-                            Mode::NonBlocking,
-                        )
-                    }
-                })
-        })
+        // A member's put also shows that it has read the others' sources.
+        self.put_to_all(
+            |index| !share_of(index).is_empty(),
+            |_| Put { to, from: to, len },
+        )
     }
 
     fn reduce_part(&self, operands: &Operands<'_>, dest: u64, part: Range<usize>) -> Result<()> {

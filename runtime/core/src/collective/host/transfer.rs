@@ -7,6 +7,15 @@ use crate::collective::teams::Members;
 use crate::cuda::memory::MemoryKind;
 use crate::job::Result;
 use crate::memory::Place;
+use crate::net::Mode;
+
+/// Bytes for one member. `to` is a symmetric address.
+#[derive(Clone, Copy)]
+pub(super) struct Put {
+    pub to: u64,
+    pub from: u64,
+    pub len: usize,
+}
 
 impl CollectiveCall<'_> {
     #[inline]
@@ -71,12 +80,74 @@ impl CollectiveCall<'_> {
     /// Lets `start` begin puts and gets, and returns once those of all members are complete. The
     /// others are waiting, so an error is the job's.
     pub(super) fn transfer(&self, start: impl FnOnce(&Members) -> Result<()>) -> Result<()> {
+        self.complete(start(&self.members))?;
+        self.sync()
+    }
+
+    /// Waits for this member's puts and gets, given the outcome of starting them.
+    fn complete(&self, started: Result<()>) -> Result<()> {
         let Self { parts, call, .. } = *self;
-        let started = start(&self.members).map_err(|error| parts.job.fail(error));
+        let started = started.map_err(|error| parts.job.fail(error));
         // After a failure too, as it makes the link let go of the arrays.
         let completed = parts.rma.quiet(call);
-        started.and(completed)?;
-        self.sync()
+        started.and(completed)
+    }
+
+    /// Does each member's put, with an empty message behind it for every other member that gets one.
+    /// Returns when they are complete.
+    pub(super) fn deliver(&self, put_for: impl Fn(u32) -> Option<Put>) -> Result<()> {
+        let Self { parts, call, .. } = *self;
+        let announce = |pe| self.partner(pe).send(0, |_| Ok(()));
+        let mut after_quiet = Vec::new();
+        // This member comes last, so that it copies while the network works.
+        let started = self.members.staggered().try_for_each(|index| {
+            let (Some(Put { to, from, len }), pe) = (put_for(index), self.members.pe(index)) else {
+                return Ok(());
+            };
+            if index == self.members.my_index {
+                return self.copy(to, from, len);
+            }
+            // SAFETY: the caller has checked the arrays, and `complete` follows.
+            if unsafe { parts.rma.put_before_notify(call, to, from, len as u64, pe) }? {
+                return announce(pe);
+            }
+            after_quiet.push(pe);
+            Ok(())
+        });
+        self.complete(started)?;
+        after_quiet.into_iter().try_for_each(announce)
+    }
+
+    /// Waits for what the other members that are `senders` have delivered.
+    pub(super) fn accept(&self, senders: impl Fn(u32) -> bool) -> Result<()> {
+        (self.members.staggered())
+            .filter(|&index| index != self.members.my_index && senders(index))
+            .try_for_each(|index| self.partner(self.members.pe(index)).receive(0, |_| Ok(())))
+    }
+
+    /// Each member that is one of `senders` puts to all. Returns when this member has its data.
+    pub(super) fn put_to_all(
+        &self,
+        senders: impl Fn(u32) -> bool,
+        put_for: impl Fn(u32) -> Put,
+    ) -> Result<()> {
+        let Self { parts, call, .. } = *self;
+        let sends = senders(self.members.my_index);
+        if !self.is_all_mapped() {
+            self.deliver(|index| sends.then(|| put_for(index)))?;
+            return self.accept(senders);
+        }
+        // Trips cost little here, and a sync has fewer messages.
+        self.transfer(|members| {
+            members.staggered().filter(|_| sends).try_for_each(|index| {
+                let (Put { to, from, len }, pe) = (put_for(index), members.pe(index));
+                if index == members.my_index {
+                    return self.copy(to, from, len);
+                }
+                // SAFETY: the caller has checked the arrays, and `transfer` ends with a quiet.
+                unsafe { (parts.rma).put(call, to, from, len as u64, pe as i32, Mode::NonBlocking) }
+            })
+        })
     }
 
     /// Whether the built-in kernel should do the work. It knows only teams.

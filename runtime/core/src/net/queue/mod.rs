@@ -101,6 +101,48 @@ impl HostQueue {
         then: Option<(Operation, Remote)>,
         mode: Mode,
     ) -> Result<()> {
+        // SAFETY: the caller vouches for the source and the targets.
+        let source_in_use = unsafe { self.submit_write(call, peer, target, source, len, mode) }?;
+        if let Some((operation, target)) = then {
+            // SAFETY: as above.
+            unsafe { self.submit_ordered(call, peer, operation, target, Order::Signal) }?;
+        }
+        match mode {
+            Mode::Blocking if source_in_use => self.complete(call, peer),
+            Mode::NonBlocking if len <= GATHER_BYTES && then.is_none() => Ok(()),
+            _ => self.ring_doorbell(call),
+        }
+    }
+
+    /// A non-blocking write that shares the next doorbell, for a caller that will then do a quiet.
+    ///
+    /// # Safety
+    /// As [`Self::write`].
+    pub unsafe fn hold_write(
+        &mut self,
+        call: Call,
+        peer: u32,
+        target: Remote,
+        source: Buffer<'_>,
+        len: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the source and the target.
+        unsafe { self.submit_write(call, peer, target, source, len, Mode::NonBlocking) }?;
+        self.sender.signal_next_post(peer);
+        Ok(())
+    }
+
+    /// True if the link reads `source` itself.
+    #[inline(always)]
+    unsafe fn submit_write(
+        &mut self,
+        call: Call,
+        peer: u32,
+        target: Remote,
+        source: Buffer<'_>,
+        len: u64,
+        mode: Mode,
+    ) -> Result<bool> {
         let limits = self.sender.limits();
         let on_host = source.gpu.is_none();
         let is_copied = on_host
@@ -162,15 +204,8 @@ impl HostQueue {
                     )?;
                 }
             }
-            if let Some((operation, target)) = then {
-                self.submit_ordered(call, peer, operation, target, Order::Signal)?;
-            }
         }
-        match mode {
-            Mode::Blocking if source_in_use => self.complete(call, peer),
-            Mode::NonBlocking if len <= GATHER_BYTES && then.is_none() => Ok(()),
-            _ => self.ring_doorbell(call),
-        }
+        Ok(source_in_use)
     }
 
     /// Returns once writes to `peer` of up to `len` bytes of host memory have read their sources.
@@ -204,7 +239,11 @@ impl HostQueue {
             return match mode {
                 Mode::Blocking => self.complete(call, peer),
                 Mode::NonBlocking if len <= GATHER_BYTES => Ok(()),
-                Mode::NonBlocking => self.ring_doorbell(call),
+                Mode::NonBlocking => {
+                    // A read is answered anyway, so its completion costs no trip.
+                    self.sender.signal_next_post(peer);
+                    self.ring_doorbell(call)
+                }
             };
         }
         let overlaps = dest.gpu.is_none() && self.target_copies && len > overlap::LEAST_PIECE;
