@@ -65,6 +65,16 @@ impl Space {
         }
     }
 
+    /// A block within the pieces that the heap has. `align` is a power of two.
+    pub fn allocate(&mut self, size: u64, align: u64) -> Option<u64> {
+        // Skipping the heap's start would cost such a block its whole alignment.
+        if align > self.start && self.start > 0 {
+            self.allocator.extend(0..self.start.min(self.end));
+            self.start = 0;
+        }
+        self.allocator.allocate(size, align)
+    }
+
     /// Where the free space at the heap's end starts.
     pub fn tail(&self) -> u64 {
         self.allocator.free_before(self.end).max(self.start)
@@ -95,10 +105,10 @@ impl Space {
     fn next_pieces(&self, needed: u64) -> Result<[Range<u64>; 2], Refusal> {
         let ceiling = self.ceiling();
         if needed > ceiling {
-            let ungrown = ceiling.saturating_sub(self.end);
+            let end = self.end.max(self.start);
+            let ungrown = ceiling.saturating_sub(end);
             let free = self.allocator.free_bytes() + ungrown;
-            let largest = (self.allocator.largest_free_block())
-                .max((self.end + ungrown).saturating_sub(self.tail()));
+            let largest = (self.allocator.largest_free_block()).max(end - self.tail() + ungrown);
             let buffers = match self.buffer_bytes() {
                 0 => String::new(),
                 bytes => format!("symmetric buffers take {}, ", format_size(bytes)),
@@ -262,6 +272,18 @@ mod tests {
                 assert_eq!(offset, start + block * 8 * MIB);
             }
         }
+    }
+
+    #[test]
+    fn a_large_alignment_costs_an_empty_host_heap_nothing() {
+        let mut space = Space::of_host_heap(space(None, true).capacity, 2 * MIB);
+        assert_eq!(space.allocate(64, 1 << 30), None);
+        assert_eq!(space.tail(), 0);
+
+        let mut space = Space::of_host_heap(space.capacity, 2 * MIB);
+        let (offset, _) = allocate(&mut space, 64).unwrap();
+        space.allocator.free(offset);
+        assert_eq!(space.allocate(8 * MIB, 1 << 30), Some(0));
     }
 
     #[test]

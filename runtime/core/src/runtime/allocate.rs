@@ -102,7 +102,7 @@ impl Runtime {
     fn take_block(&self, call: Call, heap: Heap, size: u64, align: u64) -> Result<u64> {
         loop {
             let mut space = self.memory.space(call, heap)?;
-            if let Some(offset) = space.allocator.allocate(size, align) {
+            if let Some(offset) = space.allocate(size, align) {
                 return Ok(offset);
             }
             let end = space
