@@ -185,7 +185,7 @@ impl HostQueue {
                     )?;
                 }
             } else {
-                let overlaps = on_host && self.target_copies && len > overlap::LEAST_PIECE;
+                let overlaps = on_host && self.target_copies;
                 let most = match overlaps {
                     true => overlap::piece_for(len),
                     false => CHUNK_BYTES.min(limits.max_message.into()),
@@ -246,7 +246,7 @@ impl HostQueue {
                 }
             };
         }
-        let overlaps = dest.gpu.is_none() && self.target_copies && len > overlap::LEAST_PIECE;
+        let overlaps = dest.gpu.is_none() && self.target_copies && len > CELL_BYTES;
         if mode == Mode::Blocking && overlaps {
             // SAFETY: the caller vouches for both sides.
             return unsafe { self.read_overlapped(call, peer, dest.address, target, len) };

@@ -9,7 +9,7 @@ use super::{CHUNK_BYTES, HostQueue, advance, pieces};
 use crate::job::{Call, Result};
 
 /// A shorter piece costs more to hand over than it saves.
-pub(super) const LEAST_PIECE: u64 = 2 << 10;
+const LEAST_PIECE: u64 = 8 << 10;
 /// How many pieces a transfer has, if they are neither too short nor too long.
 const PIECES: usize = 8;
 /// A get has [`PIECES`] under way. They fit two chunks, so the arena reuses none of their space.
