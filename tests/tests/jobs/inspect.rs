@@ -11,7 +11,7 @@ fn held() -> Job {
 }
 
 const HELD: [(&str, &str); 3] = [
-    ("PE 1", "(host heap + 0x8), now -7, to be >= 42"),
+    ("PE 1", "(host heap + 0x208), now -7, to be >= 42"),
     ("PE 2", ", behind PE 0 on "),
     ("PE 3", ", its partner in this round on the world team"),
 ];

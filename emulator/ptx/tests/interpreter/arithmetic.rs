@@ -141,6 +141,9 @@ fn rounding_in_every_direction() {
         ("min.f32 %r1, 0.0, 0f80000000", 0x8000_0000),
         ("copysign.f32 %r1, -1.0, 2.0", 0xc000_0000),
         ("ex2.approx.ftz.f32 %r1, 3.0", 0x4100_0000),
+        ("cvt.rn.f32.s32 %r1, -16777219", 0xcb80_0002),
+        ("cvt.rn.f32.u32 %r1, -1", 0x4f80_0000),
+        ("cvt.rz.f32.u32 %r1, -1", 0x4f7f_ffff),
     ]);
     check_wide(&[
         (
@@ -157,9 +160,6 @@ fn rounding_in_every_direction() {
             0x3fef_ffff_ffff_ffff,
         ),
         ("div.rp.f64 %d1, 1.0, 3.0", 0x3fd5_5555_5555_5556),
-        ("cvt.rn.f32.s32 %r1, -16777219", 0xcb80_0002),
-        ("cvt.rn.f32.u32 %r1, -1", 0x4f80_0000),
-        ("cvt.rz.f32.u32 %r1, -1", 0x4f7f_ffff),
         ("cvt.rz.f64.u64 %d1, -1", 0x43ef_ffff_ffff_ffff),
     ]);
 }
