@@ -81,17 +81,19 @@ impl Splicer {
         let mut total = 0;
         while span.len > 0 {
             // SAFETY: the caller vouches for the span.
-            let outcome = unsafe { pipe.pass_on(socket, &span) };
-            let (lent, taken) = outcome.unwrap_or((1, 0));
-            total += taken;
-            span.advance(taken);
-            if taken < lent {
-                BlockedSigpipe::discard();
-                return if total > 0 {
-                    Ok(total)
-                } else {
-                    outcome.map(|_| 0)
-                };
+            match unsafe { pipe.pass_on(socket, &span) } {
+                Ok((lent, taken)) if taken == lent => {
+                    total += taken;
+                    span.advance(taken);
+                }
+                stopped => {
+                    BlockedSigpipe::discard();
+                    return match stopped {
+                        Ok((_, taken)) => Ok(total + taken),
+                        Err(_) if total > 0 => Ok(total),
+                        Err(errno) => Err(errno),
+                    };
+                }
             }
         }
         self.0 = Some(pipe);

@@ -26,21 +26,18 @@ impl Rma {
             return Ok(true);
         };
         let on_cpu = !place.is_in_gpu_heap() && !self.is_on_gpu(source);
-        let is_mapped = self.memory.regions.host_heap.is_mapped(pe);
-        // SAFETY: the target is checked, and the caller vouches for the source.
-        unsafe {
-            match self.route(place, pe, source, len) {
-                Route::Net(fabric, to, source) if on_cpu && !is_mapped => {
-                    let _span = trace::transfer(call, pe as i32, len);
-                    fabric.issue(|queue| queue.hold_write(call, pe, to, source, len))?;
-                    Ok(true)
-                }
-                route => {
-                    self.put(call, dest, source, len, pe as i32, Mode::NonBlocking)?;
-                    Ok(on_cpu && matches!(route, Route::Cpu(_)))
-                }
-            }
+        if on_cpu
+            && !self.memory.regions.host_heap.is_mapped(pe)
+            && let Route::Net(fabric, to, source) = self.route(place, pe, source, len)
+        {
+            let _span = trace::transfer(call, pe as i32, len);
+            // SAFETY: the target is checked, and the caller vouches for the source.
+            fabric.issue(|queue| unsafe { queue.hold_write(call, pe, to, source, len) })?;
+            return Ok(true);
         }
+        // SAFETY: the caller vouches for the source.
+        unsafe { self.put(call, dest, source, len, pe as i32, Mode::NonBlocking) }?;
+        Ok(on_cpu && place.mapped(pe).is_some())
     }
 
     /// Copies `data` (to, from, length), and then changes the word `flag` from `old`

@@ -93,20 +93,27 @@ impl CollectiveCall<'_> {
         started.and(completed)
     }
 
+    /// Gives `start` each other member's put and PE. This member's own comes last, so that it copies
+    /// while the network works.
+    fn start_puts(
+        &self,
+        put_for: impl Fn(u32) -> Option<Put>,
+        mut start: impl FnMut(Put, u32) -> Result<()>,
+    ) -> Result<()> {
+        (self.members.staggered()).try_for_each(|index| match put_for(index) {
+            None => Ok(()),
+            Some(put) if index == self.members.my_index => self.copy(put.to, put.from, put.len),
+            Some(put) => start(put, self.members.pe(index)),
+        })
+    }
+
     /// Does each member's put, with an empty message behind it for every other member that gets one.
     /// Returns when they are complete.
     pub(super) fn deliver(&self, put_for: impl Fn(u32) -> Option<Put>) -> Result<()> {
         let Self { parts, call, .. } = *self;
         let announce = |pe| self.partner(pe).send(0, |_| Ok(()));
         let mut after_quiet = Vec::new();
-        // This member comes last, so that it copies while the network works.
-        let started = self.members.staggered().try_for_each(|index| {
-            let (Some(Put { to, from, len }), pe) = (put_for(index), self.members.pe(index)) else {
-                return Ok(());
-            };
-            if index == self.members.my_index {
-                return self.copy(to, from, len);
-            }
+        let started = self.start_puts(put_for, |Put { to, from, len }, pe| {
             // SAFETY: the caller has checked the arrays, and `complete` follows.
             if unsafe { parts.rma.put_before_notify(call, to, from, len as u64, pe) }? {
                 return announce(pe);
@@ -133,17 +140,14 @@ impl CollectiveCall<'_> {
     ) -> Result<()> {
         let Self { parts, call, .. } = *self;
         let sends = senders(self.members.my_index);
+        let put_for = |index| sends.then(|| put_for(index));
         if !self.is_all_mapped() {
-            self.deliver(|index| sends.then(|| put_for(index)))?;
+            self.deliver(put_for)?;
             return self.accept(senders);
         }
         // Trips cost little here, and a sync has fewer messages.
-        self.transfer(|members| {
-            members.staggered().filter(|_| sends).try_for_each(|index| {
-                let (Put { to, from, len }, pe) = (put_for(index), members.pe(index));
-                if index == members.my_index {
-                    return self.copy(to, from, len);
-                }
+        self.transfer(|_| {
+            self.start_puts(put_for, |Put { to, from, len }, pe| {
                 // SAFETY: the caller has checked the arrays, and `transfer` ends with a quiet.
                 unsafe { (parts.rma).put(call, to, from, len as u64, pe as i32, Mode::NonBlocking) }
             })
