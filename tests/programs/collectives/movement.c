@@ -137,6 +137,7 @@ int main(void)
     on_team(SHMEM_TEAM_WORLD, 22001);
     source = static_source;
     on_team(SHMEM_TEAM_WORLD, 3);
+    on_team(SHMEM_TEAM_WORLD, 5000);
     on_team(SHMEM_TEAM_WORLD, 22001);
     shmem_finalize();
     return 0;
